@@ -1,0 +1,1 @@
+"""Bayesian regression on masks and outputs: tensors only, no images and no model."""

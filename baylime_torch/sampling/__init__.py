@@ -1,0 +1,1 @@
+"""Masks, and the loop that turns them into model outputs."""
