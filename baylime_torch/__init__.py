@@ -1,0 +1,47 @@
+"""Fast Bayesian LIME explanations of PyTorch image models.
+
+Names are imported on first use, so that `baylime --help` does not wait for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .bayes.prior import Prior as Prior
+    from .bayes.stopping import Tolerance as Tolerance
+    from .bayes.stopping import TopSettled as TopSettled
+    from .explainer import BayLime as BayLime
+    from .explanation import Explanation as Explanation
+    from .explanation import load as load
+    from .image.decode import read_image as read_image
+    from .models.classifier import Classifier as Classifier
+    from .models.zoo import load_classifier as load_classifier
+    from .sampling.session import Top as Top
+    from .views.plot import plot_together as plot_together
+
+_HOMES = {
+    "BayLime": "explainer",
+    "Classifier": "models.classifier",
+    "Explanation": "explanation",
+    "Prior": "bayes.prior",
+    "Tolerance": "bayes.stopping",
+    "Top": "sampling.session",
+    "TopSettled": "bayes.stopping",
+    "load": "explanation",
+    "load_classifier": "models.zoo",
+    "plot_together": "views.plot",
+    "read_image": "image.decode",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`python -m baylime_torch` is the `baylime` command."""
+
+from .cli import main
+
+main()

@@ -1,0 +1,35 @@
+"""The `baylime` command. Commands import torch only when they run."""
+
+import os
+from typing import Any
+
+import click
+
+from .commands.check import check
+from .commands.explain import explain
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Report a failure in one line. Setting BAYLIME_DEBUG shows the traceback."""
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("BAYLIME_DEBUG"):
+                raise
+            message = " ".join(str(error).split())
+            if not isinstance(error, ValueError | OSError):
+                message = f"{type(error).__name__}: {message} (BAYLIME_DEBUG=1 shows where.)"
+            raise click.ClickException(message) from error
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="baylime_torch")
+def main() -> None:
+    """Explain an image model's predictions, with credible intervals."""
+
+
+main.add_command(explain)
+main.add_command(check)

@@ -1,0 +1,16 @@
+"""Defaults and choices that the command line needs before torch is imported."""
+
+MODEL = "timm:resnet50.tv_in1k"
+SAMPLES = 512
+MAX_SAMPLES = 4096  # where sampling until a rule is met gives up
+SEGMENTS = 60
+KERNEL_WIDTH = 0.25
+FILL = "haze"
+
+FILLS = ("haze", "gray", "blur", "mean", "black")
+OUTPUTS = ("probability", "log_odds")
+ESTIMATORS = ("auto", "proxy", "linear")
+PRIORS = ("auto", "gradcam", "integrated_gradients")
+PRECISIONS = ("auto", "float32", "float16", "bfloat16")
+TASKS = ("multiclass", "binary", "multilabel", "regression")
+RETURNS = ("auto", "logits", "probabilities")

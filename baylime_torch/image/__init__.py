@@ -1,0 +1,1 @@
+"""Pixels: decoding, segments, fills and masking. Nothing here runs a model."""

@@ -1,0 +1,79 @@
+"""An image that is ready to be masked."""
+
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from .colours import Colours
+from .fills import FillLike, make_fill
+from .segments import Segments
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    """How the image that the user gave became the model's input.
+
+    Attributes:
+        source_size: (H, W) before preprocessing.
+        apply: Resizes and crops a map of that size as the image was.
+    """
+
+    source_size: tuple[int, int]
+    apply: Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class MaskedImage:
+    """A model's input, its segments and their replacement, on the CPU.
+
+    Attributes:
+        input: (C, H, W) or (C, D, H, W), as the model takes it.
+        photo: (H, W, 3) or (D, H, W, 3) uint8: the same pixels, as people see them.
+        colours: The map between the two.
+        segments: The features.
+        fill: What hidden segments show; shaped like `input`, and equal to it outside them.
+        fill_name: The fill's name, or "custom".
+        crop: The way from the user's image to `input`, where it was preprocessed here.
+    """
+
+    input: Tensor
+    photo: Tensor
+    colours: Colours
+    segments: Segments
+    fill: Tensor
+    fill_name: str
+    crop: Crop | None = None
+
+    def with_fill(self, fill: FillLike) -> "MaskedImage":
+        """Return this image with another fill."""
+        values = make_fill(fill, self.input, self.segments, self.colours)
+        return replace(
+            self,
+            fill=torch.where(self.segments.index < 0, self.input, values),
+            fill_name=fill if isinstance(fill, str) else "custom",
+        )
+
+    def digest(self) -> str:
+        """Return a checksum of the input and, unless it has a name, the fill."""
+        parts = [self.input, self.fill] if self.fill_name == "custom" else [self.input]
+        return "".join(f"{zlib.crc32(p.float().contiguous().numpy().data):08x}" for p in parts)
+
+    def renderer(
+        self, device: torch.device, dtype: torch.dtype, channels_last: bool
+    ) -> Callable[[Tensor], Tensor]:
+        """Return a function from (B, S) bool masks on `device` to (B, C, …) model inputs."""
+        axis = -1 if channels_last else 0
+        shown, hidden = (
+            x.to(device, dtype).movedim(0, axis).contiguous() for x in (self.input, self.fill)
+        )
+        index = self.segments.index.to(device).clamp_min(0).unsqueeze(axis)
+
+        def render(masks: Tensor) -> Tensor:
+            keep = masks.gather(1, index.reshape(1, -1).expand(len(masks), -1))
+            batch = torch.where(keep.view(-1, *index.shape), shown, hidden)
+            return batch.movedim(-1, 1) if channels_last else batch
+
+        return render

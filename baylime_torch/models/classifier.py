@@ -1,0 +1,103 @@
+"""A network, with what is needed to feed it and to read its outputs."""
+
+import difflib
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from .. import limits
+from ..defaults import RETURNS, TASKS
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """A model to explain. It is never changed.
+
+    Attributes:
+        net: An `nn.Module`, an ONNX Runtime session, or a function of a float batch
+            (N, C, H, W), as a tensor or a NumPy array.
+        preprocess: From a PIL image, or a (C, H, W) tensor from 0 to 1, to the (C, H, W) input.
+            None scales 8-bit pixels to 0–1 and leaves floats as they are.
+        labels: The name of each class, as a sequence or a mapping from index.
+        task: "multiclass", "binary", "multilabel" or "regression". A model with one output is
+            binary unless it is said to be otherwise.
+        returns: "logits", "probabilities", or "auto" to tell from the outputs.
+        output_key: The position, key or attribute of the scores, where the network returns
+            several things that could be them.
+        forward_args: Further arguments for the network. A tensor with a leading axis of one is
+            repeated for the batch.
+        forward_kwargs: The same, by keyword.
+        name: Recorded in explanations.
+    """
+
+    net: Any = field(repr=False)
+    _: KW_ONLY
+    preprocess: Callable[[Any], Any] | None = field(default=None, repr=False)
+    labels: Sequence[str] | None = field(default=None, repr=False)
+    task: str = "multiclass"
+    returns: str = "auto"
+    output_key: int | str | None = None
+    forward_args: Sequence[Any] = field(default=(), repr=False)
+    forward_kwargs: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if not callable(self.net) and not hasattr(self.net, "get_inputs"):
+            raise TypeError(
+                f"The model is a {type(self.net).__name__}. Give an nn.Module, a function or an "
+                "ONNX Runtime session, or load one by name with load_classifier()."
+            )
+        limits.one_of("task", self.task, TASKS)
+        limits.one_of("returns", self.returns, RETURNS)
+        labels = self.labels
+        if isinstance(labels, Mapping):
+            by_index = {str(index): name for index, name in labels.items()}
+            if by_index.keys() != set(map(str, range(len(labels)))):
+                raise ValueError("labels must map each index from 0 to its name, or be a list.")
+            labels = [by_index[str(index)] for index in range(len(labels))]
+        if isinstance(labels, str):
+            raise ValueError("labels is one string. Give a list with a name for each class.")
+        if labels is not None:
+            object.__setattr__(self, "labels", tuple(map(str, labels)))
+        if not self.name:
+            object.__setattr__(self, "name", getattr(self.net, "__name__", type(self.net).__name__))
+
+
+def find_target(target: object, names: Sequence[str]) -> int:
+    """Return the index of a class given by its index, its name, or one of its synonyms."""
+    if not isinstance(target, str):
+        try:
+            index = operator.index(target)  # type: ignore[arg-type]
+        except TypeError:
+            raise ValueError(f"The target is {target!r}. Give a class index or name.") from None
+        if not 0 <= index < len(names):
+            raise ValueError(f"Unknown class {index}. Give an index from 0 to {len(names) - 1}.")
+        return index
+
+    def plain(text: str) -> str:
+        return " ".join(text.replace("_", " ").casefold().split())
+
+    synonyms = [[plain(part) for part in name.split(",")] for name in names]
+    wanted = plain(target)
+    matches = (
+        [i for i, name in enumerate(names) if name == target]
+        or [i for i, name in enumerate(names) if plain(name) == wanted]
+        or [i for i, parts in enumerate(synonyms) if wanted in parts]
+    )
+    if len(matches) == 1:
+        return matches[0]
+    if not matches and wanted.isdecimal():
+        return find_target(int(wanted), names)
+
+    def listed(indices: Sequence[int]) -> str:
+        return ", ".join(f"{names[i].split(',')[0]!r} ({i})" for i in indices[:6])
+
+    if matches:
+        raise ValueError(f"Several classes are named {target!r}: {listed(matches)}. Give an index.")
+    close = difflib.get_close_matches(wanted, [p for parts in synonyms for p in parts], 3, 0.7)
+    near = [i for i, parts in enumerate(synonyms) if any(wanted in p.split() for p in parts)]
+    near += [i for part in close for i, parts in enumerate(synonyms) if part in parts]
+    hint = f"Did you mean {listed(list(dict.fromkeys(near)))}?"
+    other = f"Give an index from 0 to {len(names) - 1}, or a name such as {names[0]!r}."
+    raise ValueError(f"Unknown class {target!r}. {hint if near else other}")

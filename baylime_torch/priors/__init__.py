@@ -1,0 +1,1 @@
+"""Priors from gradients, heat maps, earlier explanations and backdoor triggers."""

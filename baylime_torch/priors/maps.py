@@ -1,0 +1,115 @@
+"""Turning what a user gives as a prior into per-segment shapes."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..bayes.prior import Prior, Shapes
+from ..image.arrays import as_tensor, resize
+from ..image.masked import Crop
+from ..image.segments import Segments
+
+# None, a name, a heat map, a Captum attribution, an Explanation, a list or dict of these,
+# or a Prior.
+PriorLike = Any
+
+
+def resolve_prior(
+    spec: PriorLike, segments: Segments, crop: Crop | None, compute: Callable[[Any], Any]
+) -> Prior | Shapes | None:
+    """Return the prior for these segments.
+
+    Args:
+        spec: What the user gave.
+        segments: Of the image being explained.
+        crop: Applied to maps that have the proportions of the image before preprocessing.
+        compute: Turns a name or a Captum attribution into a map, (S,) values, or None to skip it.
+    """
+    if isinstance(spec, Prior):
+        if len(spec.mean) != len(segments):
+            raise ValueError(
+                f"The Prior has {len(spec.mean)} means but there are {len(segments)} segments. "
+                "Give the label map that it was made for, or use a heat map as the prior."
+            )
+        return spec
+    names, rows = [], []
+    for name, source in named_sources(spec).items():
+        if isinstance(source, Prior):
+            raise ValueError("A Prior cannot be combined with other priors. Give it alone.")
+        if hasattr(source, "prior_map"):
+            values = segment_sums(source.prior_map(), segments, None)
+        elif isinstance(source, Tensor | np.ndarray) or hasattr(source, "__array_interface__"):
+            values = segment_sums(source, segments, crop)
+        elif (computed := compute(source)) is not None:
+            values = segment_sums(computed, segments, None)
+        else:
+            continue
+        names.append(name)
+        rows.append(values)
+    return Shapes(tuple(names), torch.stack(rows)) if rows else None
+
+
+def named_sources(spec: PriorLike) -> dict[str, Any]:
+    """Return each part of a prior under the name that its trust is reported by."""
+    if isinstance(spec, Mapping):
+        return {str(name): source for name, source in spec.items() if source is not None}
+    sources = spec if isinstance(spec, list | tuple) else [spec]
+    seen: Counter[str] = Counter()
+    named = {}
+    for source in sources:
+        if source is not None:
+            name = _name(source)
+            seen[name] += 1
+            named[name if seen[name] == 1 else f"{name}_{seen[name]}"] = source
+    return named
+
+
+def _name(source: Any) -> str:
+    if isinstance(source, str):
+        return "gradcam" if source == "auto" else source
+    if isinstance(source, Tensor | np.ndarray):
+        return "heatmap"
+    source = getattr(source, "func", source)  # a partial
+    source = getattr(source, "__self__", source)  # a bound method
+    return getattr(source, "__name__", type(source).__name__).strip("<>")
+
+
+def segment_sums(heatmap: Any, segments: Segments, crop: Crop | None = None) -> Tensor:
+    """Return the (S,) sums of a map of any resolution over the segments.
+
+    Channels, first or last, are added up. A vector of S values is returned as it is.
+    """
+    values = as_tensor(heatmap).double()
+    size = tuple(segments.index.shape)
+    if not values.isfinite().all():
+        raise ValueError("The heat map holds NaN or infinity. Replace them, as with nan_to_num().")
+    if values.shape == (len(segments),):
+        return values
+    shape = tuple(values.shape)
+    while values.ndim > len(size) and len(values) == 1:
+        values = values[0]
+    if values.ndim == len(size) + 1:
+        last = values.shape[1:] != size and values.shape[-1] <= 4 < len(values)
+        values = values.sum(-1 if last or values.shape[:-1] == size != values.shape[1:] else 0)
+    # Captum's Grad-CAM on a layer of tokens gives (1, 1, channels), which is no map.
+    if values.ndim != len(size) or not values.numel() or min(values.shape[-2:]) == 1 < min(size):
+        raise ValueError(
+            f"The heat map has shape {shape}, which is not a map of an image of size {size}. "
+            "Give one map, at any resolution; for transformers, use prior='gradcam'."
+        )
+    if crop is not None and _is_of_source(tuple(values.shape), crop.source_size, size):
+        values = crop.apply(resize(values, crop.source_size)).double()
+    return segments.sum(resize(values, size))
+
+
+def _is_of_source(shape: tuple[int, ...], source: tuple[int, int], seen: tuple[int, ...]) -> bool:
+    """Whether a map is of the user's whole image, and not of the crop that the model sees."""
+
+    def mismatch(other: tuple[int, ...]) -> float:
+        return abs(np.log(shape[0] * other[1] / (shape[1] * other[0])))
+
+    return shape != seen and (shape == source or mismatch(source) < mismatch(seen))

@@ -1,0 +1,1 @@
+"""Showing explanations: text, figures and pages."""
