@@ -7,6 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from . import metrics as metrics
+    from .batch.many import explain_many as explain_many
     from .bayes.prior import Prior as Prior
     from .bayes.stopping import Tolerance as Tolerance
     from .bayes.stopping import TopSettled as TopSettled
@@ -16,7 +18,10 @@ if TYPE_CHECKING:
     from .image.decode import read_image as read_image
     from .models.classifier import Classifier as Classifier
     from .models.zoo import load_classifier as load_classifier
+    from .point import explain_point as explain_point
     from .sampling.session import Top as Top
+    from .text import explain_text as explain_text
+    from .triggers import find_trigger as find_trigger
     from .views.plot import plot_together as plot_together
 
 _HOMES = {
@@ -27,6 +32,10 @@ _HOMES = {
     "Tolerance": "bayes.stopping",
     "Top": "sampling.session",
     "TopSettled": "bayes.stopping",
+    "explain_many": "batch.many",
+    "explain_point": "point",
+    "explain_text": "text",
+    "find_trigger": "triggers",
     "load": "explanation",
     "load_classifier": "models.zoo",
     "plot_together": "views.plot",
@@ -38,6 +47,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
+    if name == "metrics":
+        return importlib.import_module(".metrics", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

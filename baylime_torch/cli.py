@@ -1,12 +1,13 @@
 """The `baylime` command. Commands import torch only when they run."""
 
+import importlib
 import os
+import pkgutil
 from typing import Any
 
 import click
 
-from .commands.check import check
-from .commands.explain import explain
+from . import commands
 
 
 class _Group(click.Group):
@@ -31,5 +32,7 @@ def main() -> None:
     """Explain an image model's predictions, with credible intervals."""
 
 
-main.add_command(explain)
-main.add_command(check)
+for _found in pkgutil.iter_modules(commands.__path__):
+    _module = importlib.import_module(f"{commands.__name__}.{_found.name}")
+    if isinstance(_command := getattr(_module, _found.name, None), click.Command):
+        main.add_command(_command)

@@ -24,6 +24,8 @@ from .weights import Surrogate, Weighted
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from .views.explorer import Explorer
+
 SAME: Any = ...  # the default of an argument for which None has a meaning of its own
 
 
@@ -157,6 +159,12 @@ class Explanation(Record, Weighted):
         from .views import figures, plot
 
         return figures.deliver(plot.draw(self, top, limit), path, show)
+
+    def explore(self, path: PathLike | None = None) -> "Explorer":
+        """Return an interactive page, which shows in a notebook; with `path`, save it as HTML."""
+        from .views.explorer import explore
+
+        return explore(self, path)
 
     def save(self, path: PathLike) -> None:
         """Write a `.baylime` file, atomically."""
