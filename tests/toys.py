@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import nn
+from torchvision import transforms as T
 
 import baylime_torch as bl
 
@@ -61,6 +62,18 @@ def seeded(build, seed=0):
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         return build().eval()
+
+
+def small_classifier():
+    """An untrained ten-class CNN on 64-pixel crops: a quick stand-in for a pretrained model."""
+    net = seeded(
+        lambda: nn.Sequential(
+            *(nn.Conv2d(3, 8, 5, 4), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 16, 3, 2)),
+            *(nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 10)),
+        )
+    )
+    steps = [T.Resize(64), T.CenterCrop(64), T.ToTensor(), T.Normalize([0.5] * 3, [0.1] * 3)]
+    return bl.Classifier(net, preprocess=T.Compose(steps), returns="logits")
 
 
 def mask_model(function, labels):
