@@ -1,0 +1,84 @@
+"""Reading any explainer's output as one weight per feature."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..explanation import Explanation
+from ..image.arrays import as_tensor, resize
+from ..image.masked import Crop
+from ..image.segments import Segments
+from ..priors.maps import segment_sums
+from ..weights import Weighted
+
+# An Explanation, a vector with a weight per segment, or a heat map of any resolution.
+Attribution = Any
+# An integer label map, or an Explanation whose segments are meant.
+Partition = Any
+
+
+def partition_of(segments: Partition, *attributions: Attribution) -> Segments | None:
+    """Return the given segments, or else those of the first `Explanation`, if there is one."""
+    for source in (segments, *attributions):
+        if isinstance(source, Explanation):
+            return source.partition
+        if source is segments and source is not None:
+            if isinstance(source, Segments):
+                return source
+            if np.ndim(source) < 2 or as_tensor(source).double().frac().any():
+                raise ValueError("segments must be a map of whole numbers, or an Explanation.")
+            return Segments.from_labels(as_tensor(source))
+    return None
+
+
+def weights_of(
+    attribution: Attribution, segments: Segments | None = None, crop: Crop | None = None
+) -> Tensor:
+    """Return float64 weights: (S,) for segments, or else one for each entry of the map.
+
+    A heat map is summed over each segment. One that is already constant on every segment, as
+    Captum's Lime and `Explanation.heatmap` return, holds the weights themselves.
+    """
+    if isinstance(attribution, Explanation) and segments is not None:
+        own = attribution.partition.index
+        if not own.equal(segments.index):
+            per_pixel = resize(attribution.prior_map(), tuple(segments.index.shape))
+            return segments.sum(per_pixel)
+    if isinstance(attribution, Weighted):
+        attribution = attribution.weights
+    values = as_tensor(attribution).double()
+    if not values.numel() or not values.isfinite().all():
+        raise ValueError("The attribution is empty or holds NaN or infinity. Give finite numbers.")
+    if segments is None:
+        return values.flatten()
+    if sum(n > 1 for n in values.shape) <= 1 and values.numel() != segments.index.numel():
+        if values.numel() != len(segments):
+            raise ValueError(
+                f"There are {values.numel()} weights but {len(segments)} segments. Give the label "
+                "map that they belong to as segments=."
+            )
+        return values.flatten()
+    painted = _painted(values, segments)
+    return segment_sums(values, segments, crop) if painted is None else painted
+
+
+def _painted(values: Tensor, segments: Segments) -> Tensor | None:
+    """Return each segment's value, if every channel of the map repeats it over the segment."""
+    index = segments.index
+    if values.shape[-index.ndim :] != index.shape:
+        return None
+    channels, inside = values.reshape(-1, *index.shape), index >= 0
+    weights = values.new_zeros(len(segments))
+    weights[index[inside]] = channels[0][inside]
+    return weights if ((channels == segments.paint(weights)) | ~inside).all() else None
+
+
+def ranking(weights: Tensor) -> Tensor:
+    """Return each feature's place, from 0 for the most positive weight.
+
+    Ties fall in a fixed shuffled order, since labels run across the image and would favour its top.
+    """
+    shuffle = torch.from_numpy(np.random.default_rng(0).permutation(len(weights)))
+    return shuffle[weights[shuffle].argsort(descending=True, stable=True)].argsort()
