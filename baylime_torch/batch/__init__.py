@@ -1,0 +1,1 @@
+"""Audits: finding many images, explaining them, and reporting on the results."""
