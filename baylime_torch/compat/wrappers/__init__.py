@@ -1,0 +1,1 @@
+"""Named as in `lime`, so that import paths carry over."""
