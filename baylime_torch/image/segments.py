@@ -74,7 +74,7 @@ def slic(photo: Photo, count: int) -> NDArray[np.integer]:
     from skimage import segmentation
 
     # On fine texture, loose segments shatter and merge into a few; firmer ones hold.
-    for compactness in (10, 30, 100, 1000):
+    for compactness in (20, 60, 200, 1000):
         labels = segmentation.slic(
             photo, round(count * 1.15), compactness, sigma=min(photo.shape[:-1]) / 224
         )

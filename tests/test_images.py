@@ -1,0 +1,204 @@
+"""Arrays, preprocessing, segments and fills."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy import ndimage
+from skimage import data
+from torch import nn
+from torchvision import transforms as T
+from toys import RedDetector, cells, noise, picture, quick, red_classifier, seeded, tensor
+
+import baylime_torch as bl
+
+NORMALISE = T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+PIXELS = data.chelsea()[:48, 150:214]
+CROPPING = bl.Classifier(
+    RedDetector(), preprocess=T.Compose([T.CenterCrop(32), T.ToTensor(), NORMALISE])
+)
+FORMS = {
+    "PIL": Image.fromarray(PIXELS),
+    "HWC": PIXELS,
+    "CHW": PIXELS.transpose(2, 0, 1),
+    "tensor": torch.from_numpy(PIXELS.copy()).permute(2, 0, 1),
+    "HWC tensor": torch.from_numpy(PIXELS / 255),
+    "0 to 1": PIXELS / 255,
+    "batch of one": (PIXELS / 255).transpose(2, 0, 1)[None],
+    "RGBA": np.dstack([PIXELS, np.full(PIXELS.shape[:2], 255, np.uint8)]),
+    "int64": PIXELS.astype(int),
+    "reversed view": PIXELS[..., ::-1].copy()[..., ::-1],
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_an_image_gives_the_same_input_and_photo(form):
+    cropped = bl.BayLime(CROPPING).prepare(FORMS[form])
+    assert cropped.input.equal(CROPPING.preprocess(FORMS["PIL"]))
+    assert (cropped.photo.numpy() == PIXELS[8:40, 16:48]).all()
+    plain = bl.BayLime(red_classifier()).prepare(FORMS[form])
+    torch.testing.assert_close(plain.input.float(), tensor(PIXELS))
+
+
+def test_floats_in_other_ranges_are_never_misread():
+    explainer = bl.BayLime(CROPPING)
+    right = explainer.prepare(PIXELS)
+    assert explainer.prepare(PIXELS.astype(float)).input.equal(right.input)
+    for image in (PIXELS * 0.999, right.input):
+        with pytest.raises(ValueError, match="preprocessed=True"):
+            explainer.prepare(image)
+    assert explainer.prepare(right.input, preprocessed=True).photo.equal(right.photo)
+    with pytest.raises(ValueError, match="0-255"):
+        bl.BayLime(red_classifier()).prepare(PIXELS.astype(float))
+
+
+@pytest.mark.parametrize(
+    "normalise", [NORMALISE, lambda x: x, lambda x: 2 * x - 1, lambda x: 255 * x]
+)
+def test_a_bare_models_plot_shows_the_photo(normalise):
+    assert (bl.BayLime(RedDetector()).prepare(normalise(tensor(PIXELS))).photo == PIXELS).all()
+
+
+@pytest.mark.parametrize(
+    "preprocess",
+    [NORMALISE, lambda image: tensor(image).flip(0) * 255 - 110],
+    ids=["tensor", "BGR"],
+)
+def test_the_photo_is_recovered_through_any_affine_preprocess(preprocess):
+    image = bl.BayLime(bl.Classifier(RedDetector(), preprocess=preprocess)).prepare(PIXELS)
+    assert (image.photo == PIXELS).all()
+    assert not image.colours.photo(image.with_fill("black").fill).any()
+
+
+@pytest.mark.parametrize(
+    ("model", "image", "message"),
+    [
+        (RedDetector(), "dog.jpg", "Classifier"),
+        (RedDetector(), PIXELS, "float tensor"),
+        (RedDetector(), torch.zeros(2, 3, 8, 8), "a batch"),
+        (RedDetector(), torch.full((3, 8, 8), torch.nan), "NaN"),
+        (RedDetector(), torch.zeros(1, 1, 1).expand(3, 5000, 5000), "limit"),
+        (lambda x: x, np.zeros((3, 9, 3)), "first or last"),
+        (
+            bl.Classifier(RedDetector(), preprocess=T.Compose([T.RandomRotation(9), T.ToTensor()])),
+            PIXELS,
+            "preprocess is random",
+        ),
+    ],
+)
+def test_bad_images_are_named(model, image, message):
+    with pytest.raises(ValueError, match=message):
+        bl.BayLime(model).prepare(image)
+
+
+def spot_model(channels, dims):
+    """Class 1 needs a bright spot in the last channel."""
+    conv = seeded(lambda: getattr(nn, f"Conv{dims}d")(channels, 2, 1))
+    conv.weight.data.zero_()[1, -1] = 8
+    conv.bias.data = torch.tensor([0.0, -6])
+    return nn.Sequential(conv, getattr(nn, f"AdaptiveMaxPool{dims}d")(1), nn.Flatten())
+
+
+@pytest.mark.parametrize(
+    ("channels", "size", "layout"),
+    [
+        (1, (28, 28), "none"),
+        (13, (40, 40), "first"),
+        (13, (40, 40), "last"),
+        (3, (30, 90), "last"),
+        (1, (12, 20, 24), "first"),
+        (1, (12, 20, 24), "none"),
+        (2, (12, 20, 24), "last"),
+    ],
+)
+def test_grey_multispectral_and_volumes(channels, size, layout, device):
+    x, spot = 0.3 * noise(channels, *size), tuple(n // 3 for n in size)
+    x[-1][spot] = 1
+    image = {"first": x, "last": x.movedim(0, -1), "none": x[0]}[layout].numpy()
+    model = bl.Classifier(spot_model(channels, len(size)))
+    result = bl.BayLime(model, device=device).explain(image, n_samples=128)
+    assert result.heatmap().shape == size and 30 <= len(result.weights) <= 100
+    assert result.top(1)[0].segment == result.segments[spot]
+    pictures = [axes for axes in result.plot().axes if axes.images]
+    assert len(pictures) == (2 if len(size) == 2 else 6)
+
+
+def test_a_grey_file_feeds_a_one_channel_model(tmp_path):
+    Image.fromarray(PIXELS[..., 0]).save(tmp_path / "grey.png")
+    model = bl.Classifier(spot_model(1, 2), preprocess=T.ToTensor())
+    assert bl.BayLime(model).prepare(tmp_path / "grey.png").input.equal(tensor(PIXELS)[:1])
+
+
+def test_large_images_go_one_at_a_time():
+    x = torch.zeros(3, 2048, 2048)
+    x[-1, 1500:1520, 300:320] = 1
+    result = quick(spot_model(3, 2), x, prior=None, explain={"segments": 4, "n_samples": 16})
+    assert result.settings.batch_size == 1 or result.settings.device != "cpu"
+    assert result.top(1)[0].segment == result.segments[1510, 310]
+
+
+@pytest.mark.parametrize(
+    ("spec", "low", "high"),
+    [
+        (None, 50, 70),
+        (150, 110, 190),
+        ("grid:49", 49, 49),
+        ("quickshift", 25, 100),
+        ("felzenszwalb", 25, 100),
+        (lambda photo: photo[..., 0] > 128, 2, 2),
+    ],
+)
+def test_segment_counts(spec, low, high):
+    photo = data.astronaut()[:448:2, :448:2]
+    assert low <= len(bl.BayLime(red_classifier()).prepare(photo, segments=spec).segments) <= high
+
+
+@pytest.mark.parametrize("labels", [cells() + 1, cells() ** 2 * 1000, cells().numpy() * 1.0])
+def test_label_maps_may_start_anywhere_and_have_gaps(labels):
+    result = quick(RedDetector(), explain={"segments": labels})
+    assert result.weights.equal(quick(RedDetector()).weights)
+    assert result.top(1)[0].segment == labels[10, 10]
+
+
+@pytest.mark.parametrize("segments", [cells(), 6])
+def test_pixels_outside_the_region_are_never_touched(segments):
+    region, image, batches = cells() < 7, tensor(picture()), []
+
+    def model(x):
+        batches.append(x)
+        return RedDetector()(x)
+
+    result = quick(model, explain={"region": region, "segments": segments})
+    assert (torch.cat(batches)[..., ~region] == image[:, ~region]).all()
+    assert (result.segments >= 0).equal(region) and not result.heatmap()[~region].any()
+    assert result.top(1)[0].segment == result.segments[10, 10]
+
+
+def test_fills_match_their_definitions():
+    x = NORMALISE(noise(3, 224, 240))
+    labels = cells(240)[:224]
+    image = bl.BayLime(RedDetector()).prepare(x, segments=labels)
+    blur = torch.from_numpy(ndimage.gaussian_filter(x, (0, 10, 10), mode="mirror", truncate=3))
+    means = np.array([ndimage.mean(channel, labels, range(16)) for channel in x.numpy()])
+    expected = {
+        "blur": blur,
+        "haze": blur / 2,
+        "gray": 0 * x,
+        "black": NORMALISE(0 * x),
+        "mean": torch.from_numpy(means[:, labels]).float(),
+    }
+    for name, fill in expected.items():
+        torch.testing.assert_close(image.with_fill(name).fill, fill)
+    assert (bl.BayLime(red_classifier(), fill="gray").prepare(PIXELS).fill == 0.5).all()
+
+
+@pytest.mark.parametrize("channels_last", [True, False])
+def test_masking_matches_a_plain_loop(channels_last, device):
+    image = bl.BayLime(RedDetector(), fill=noise(seed=1)).prepare(noise(), segments=cells())
+    masks = noise(5, 16) < 0.5
+    expected = image.input.repeat(5, 1, 1, 1)
+    for row, segment in (~masks).nonzero():
+        expected[row][:, cells() == segment] = image.fill[:, cells() == segment]
+    batch = image.renderer(torch.device(device), torch.float32, channels_last)(masks.to(device))
+    assert batch.cpu().equal(expected)
+    assert batch.is_contiguous(memory_format=torch.channels_last) == channels_last
