@@ -1,9 +1,10 @@
-"""Which images a run covers, what each is called, and which process takes it."""
+"""Which images a run covers, and the name and seed of each."""
 
 import glob
 import hashlib
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
@@ -17,13 +18,9 @@ MAX_IMAGES = 5_000_000
 SITE_MARK = ".baylime-report"  # in a folder of a report's pictures, which are no inputs
 
 # With formats that cannot be read, so that they are reported as failures and not passed over.
-_IMAGE_SUFFIXES = {
-    f".{suffix}"
-    for suffix in (
-        "jpg jpeg jpe jfif mpo png apng gif bmp tif tiff webp avif jp2 pgm ppm pbm pnm tga "
-        "heic heif dcm jxl"
-    ).split()
-}
+_IMAGE_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jfif|mpo|a?png|gif|bmp|tiff?|webp|avif|jp2|p[bgnp]m|tga|hei[cf]|dcm|jxl)"
+)
 _SNIFFED_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP")
 
 
@@ -158,7 +155,7 @@ def _is_output(path: Path) -> bool:
 def _is_image(path: Path) -> bool:
     if not path.is_file() and path.exists():
         return False  # reading a pipe would never end
-    if path.suffix.lower() in _IMAGE_SUFFIXES:
+    if _IMAGE_SUFFIX.fullmatch(path.suffix.lower()):
         return True
     try:
         with Image.open(path, formats=_SNIFFED_FORMATS):

@@ -1,0 +1,120 @@
+"""Explaining image files into a folder, so that the work survives any interruption."""
+
+import contextlib
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..explainer import BayLime
+from ..explanation import Explanation, load
+from ..record import Record
+from ..sampling.loop import automatic_batch_size
+from .folder import Folder, Note, digest_of, stamp_of
+from .overlap import helpers, overlap
+from .plan import Item, image_seed
+
+# Compiling takes 7 to 16 s on an H200, and saves ResNet-50 37 ms in 1,000 calls and ViT-B/16 8.
+_CALLS_THAT_REPAY_COMPILING = 1_000_000
+_MOST_PADDING = 1.1
+
+
+def compiling_pays(device: torch.device, images: int, n_samples: int, batch: int | None) -> bool:
+    """Whether a process that explains so many images should compile the model."""
+    batch = batch or automatic_batch_size(torch.Size((3, 224, 224)), device)
+    padded = math.ceil(n_samples / batch) * batch  # a compiled model takes only whole batches
+    return (
+        device.type == "cuda"
+        and images * n_samples >= _CALLS_THAT_REPAY_COMPILING
+        and padded <= _MOST_PADDING * n_samples
+    )
+
+
+def explain_into(
+    folder: Folder,
+    explainer: BayLime,
+    items: Sequence[Item],
+    *,
+    target: str | None,
+    segments: str,
+    n_samples: int,
+    seed: int,
+    workers: int,
+    claim: Callable[[], object],
+) -> Iterator[tuple[Item, str]]:
+    """Write each image's result or failure, and yield it with its error, which is empty if none.
+
+    `claim` is called before a result is written. A failure to write raises an OSError.
+    """
+
+    def before(item: Item) -> Any:
+        note = _note_on(item)  # first: if the file changes meanwhile, the next run will see it
+        return note, explainer.prepare(item.path, segments=segments)
+
+    def model(item: Item, ready: Any) -> tuple[Note, Record]:
+        own_seed = image_seed(seed, item.relative)
+        return ready[0], explainer.record(ready[1], [item.target or target], n_samples, own_seed)[0]
+
+    def after(item: Item, recorded: tuple[Note, Record]) -> OSError | None:
+        explanation = Explanation.fit(recorded[1])
+        try:
+            claim()
+            folder.remove_result(item.name)
+            folder.write_note(recorded[0])
+            folder.forget_failure(item.name)
+            explanation.save(folder.result(item.name))
+        except OSError as error:  # no fault of this image, and the next would fare no better
+            return error
+        return None
+
+    with contextlib.closing(overlap(items, before, model, after, workers)) as stream:
+        for item, future in stream:
+            cause = ""
+            if error := future.exception():
+                kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+                cause = " ".join(f"{kind}{error}".split()) or repr(error)
+                note = _note_on(item)
+                earlier = folder.note(item.name)
+                if earlier and (earlier.digest, earlier.target) != (note.digest, note.target):
+                    folder.remove_result(item.name)
+                folder.write_note(replace(note, error=cause))
+            elif unwritten := future.result():
+                raise unwritten
+            yield item, cause
+
+
+def _note_on(item: Item) -> Note:
+    note = Note(item.name, str(item.path), item.target)
+    with contextlib.suppress(OSError):  # decoding it will name the cause
+        if item.path.is_file():
+            return replace(note, stamp=stamp_of(item.path), digest=digest_of(item.path))
+    return note
+
+
+@contextlib.contextmanager
+def drawing(processes: int) -> Iterator[Callable[[Path], None]]:
+    """Yield a function that has a result's figure drawn, if it is missing. Leaving waits for all.
+
+    matplotlib holds the interpreter's lock, so many figures need `processes`; 0 means a thread.
+    """
+    queue: deque[Future[None]] = deque()
+    with helpers(processes or 1, processes > 0) as pool:
+
+        def draw(result: Path) -> None:
+            if not result.with_suffix(".png").exists():
+                queue.append(pool.submit(_draw, result))
+            while queue and queue[0].done():
+                queue.popleft().result()
+
+        yield draw
+        for future in queue:
+            future.result()
+
+
+def _draw(result: Path) -> None:
+    load(result).plot(result.with_suffix(".png"))
