@@ -10,12 +10,10 @@ def add_to_diagonal(matrix: Tensor, values: Tensor | float) -> Tensor:
     return matrix
 
 
-def gram_root(rows: Tensor) -> Tensor:
-    """Return R (min(N, S), S) with RᵀR = XᵀX, for X (N, S) of any rank."""
-    if len(rows) <= rows.shape[1]:
-        return rows
-    gram = rows.T @ rows
-    return torch.linalg.cholesky(add_to_diagonal(gram, 1e-12 * gram.trace() + 1e-300)).T
+def jittered_root(gram: Tensor) -> Tensor:
+    """Return upper triangular R with RᵀR ≈ gram, for an (S, S) Gram matrix of any rank."""
+    jitter = 1e-13 * gram.trace() + 1e-100
+    return torch.linalg.cholesky(add_to_diagonal(gram.clone(), jitter)).T
 
 
 def conditioned(prior: Tensor, root: Tensor, noise: Tensor | float) -> Tensor:

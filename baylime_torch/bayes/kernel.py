@@ -11,39 +11,38 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from baylime_torch.bayes.conditioning import add_to_diagonal, conditioned, gram_root
+from baylime_torch.bayes.conditioning import add_to_diagonal, conditioned, jittered_root
 from baylime_torch.bayes.samples import Geometry
 
 # Lengths, in mean distances from a segment to the nearest other.
-_POOLING_LENGTH = 1.2
-_SMOOTH_LENGTH = 2.5
+_POOLING_LENGTH = 1.1
+_SMOOTH_LENGTH = 3.0
 _PRODUCT_LENGTH = 1.3
 _PAIR_NEIGHBOURS = 6
 _TRIPLE_NEIGHBOURS = 4
 
 # Prior variances of main effects, as shares of the odd part's variance.
-_FIRST_OWN = 0.4
-_FIRST_NOISE = 0.2
-_SHAPE = 0.3
-_AREA = 0.03
-_OWN = 0.08
-_POOLED = 0.4
-_SMOOTH = 0.5
-_UNSURE = 0.1
-_PARTNERS = 0.4
+_FIRST_OWN = 0.35
+_FIRST_NOISE = 0.25
+_SHAPE = 0.1
+_SHAPE_AGAIN = 0.01
+_OWN = 0.15
+_POOLED = 0.9
+_SMOOTH = 0.37
+_UNSURE = 0.05
 
 # Prior variances of interactions, as multiples of the variance that the linear fit leaves.
-_PAIRS = 1.3
-_TRIPLES = 1.0
-_EVEN_RADIAL = 0.9
-_ODD_RADIAL = 1.0
-_EVEN_NOISE = 0.25
-_ODD_NOISE = 0.8
-_RATE = 1.2
-_RATE_POOLED = 1.0
+_PAIRS = 1.1
+_TRIPLES = 0.8
+_EVEN_RADIAL = 1.35
+_ODD_RADIAL = 1.4
+_EVEN_NOISE = 0.07
+_ODD_NOISE = 0.7
+_RATE = 1.5
+_RATE_POOLED = 0.4
 _RATE_POWER = 0.9
-_PRODUCT_POOLED = 0.25
-_PRODUCT_POWER = 0.4
+_PRODUCT_POOLED = 0.1
+_PRODUCT_POWER = 0.37
 
 _FLOOR = 1e-6  # Keeps every matrix invertible where the scores are exactly linear.
 
@@ -115,18 +114,13 @@ def choose_kernel(
     signal = odd.square().mean() + _FLOOR
     even_variance = signal / 3 if even is None else even.square().mean() + _FLOOR
     shapes = _unit(shapes)
-    built_in = _unit(torch.stack([areas, torch.ones_like(areas)]))
-    bases = torch.cat([shapes * (_SHAPE * signal) ** 0.5, built_in * (_AREA * signal) ** 0.5])
-    shared = bases.T @ bases
 
-    first = shared + (_FIRST_OWN * signal / size * areas).diag()
+    first = signal * add_to_diagonal(_SHAPE * shapes.T @ shapes, _FIRST_OWN / size * areas)
     noise = _FIRST_NOISE * even_variance + 0.003 * signal
-    effects, unsure, residuals, left = _fit_linear(
-        x if even is not None else x - x.mean(0), odd, first, noise
-    )
+    effects, unsure, left = _fit_linear(x if even is not None else x - x.mean(0), odd, first, noise)
     odd_variance = left + _FLOOR
     if even is None:
-        even, even_variance, odd_variance = residuals, 0.7 * odd_variance, 0.3 * odd_variance
+        even_variance, odd_variance = 0.7 * odd_variance, 0.3 * odd_variance
 
     energy = effects.square() + _UNSURE * unsure
     own = _relative(energy)
@@ -138,26 +132,20 @@ def choose_kernel(
     pairs = _products(pair_members, activity, distances, _PAIRS * even_variance)
     triples = _products(triple_members, activity, distances, _TRIPLES * odd_variance)
 
-    # A segment that interacts strongly tends to have an effect of its own.
-    strength = (pairs.variances * (pairs.at(x) @ even)).square()
-    partners = x.new_zeros(size).index_add(0, pair_members.flatten(), strength.repeat_interleave(2))
-    partners = partners / (partners.mean() + _FLOOR * (len(x) * even_variance / size) ** 2)
-    variances = (
-        _OWN * _relative(own.square())
-        + _POOLED * pooled
-        + _PARTNERS * partners * even_variance / (even_variance + 0.1 * signal)
-    )
+    variances = _OWN * _relative(own.square()) + _POOLED * pooled
     # What the shapes account for needs no variance of its own: a good shape is then held to.
     overlap = add_to_diagonal(shapes @ shapes.T, 1e-3)
-    accounted = (shapes @ effects) @ torch.linalg.solve(overlap, shapes @ effects)
+    scales = torch.linalg.solve(overlap, shapes @ effects)
+    accounted = shapes @ effects @ scales
+    shapes = shapes * (scales.square() + _SHAPE_AGAIN * signal).sqrt()[:, None]
     deviations = (variances * signal / size * (1 - accounted / energy.sum())).sqrt()
     correlations = add_to_diagonal(_SMOOTH * _closeness(distances, _SMOOTH_LENGTH), 1.0)
 
     rates = _RATE / size * _relative((own + _RATE_POOLED * pooled) ** _RATE_POWER)
     rate = rates.sum()
     return Kernel(
-        linear=shared + deviations[:, None] * correlations * deviations,
-        shapes=bases[: len(shapes)],
+        linear=shapes.T @ shapes + deviations[:, None] * correlations * deviations,
+        shapes=shapes,
         pairs=pairs,
         triples=triples,
         rates=rates,
@@ -170,14 +158,14 @@ def choose_kernel(
 
 def _fit_linear(
     x: Tensor, y: Tensor, prior: Tensor, noise: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return the effects (S,), their variances (S,), the residuals (n,) and the noise variance."""
-    root = gram_root(x)
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the effects (S,), their variances (S,) and the noise variance."""
+    root = x if len(x) <= x.shape[1] else jittered_root(x.T @ x)
     covariance = conditioned(prior, root, noise)
     effects = covariance @ (x.T @ y) / noise
     residuals = y - x @ effects
     used = (root @ covariance * root).sum() / noise
-    return effects, covariance.diagonal(), residuals, residuals.square().sum() / (len(x) - used)
+    return effects, covariance.diagonal(), residuals.square().sum() / (len(x) - used)
 
 
 def _relative(values: Tensor) -> Tensor:

@@ -7,9 +7,11 @@ the distribution's moments have closed forms.
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from baylime_torch.bayes.hadamard import hadamard_rows
 from baylime_torch.bayes.samples import log_kernel
 
 # Once hiding one segment costs this much log weight, the weights have reached their limit
@@ -73,17 +75,20 @@ class Population:
         """Return the (N,) kernel weights of (N, S) bool masks, scaled to sum to 1."""
         return self.log_weights[masks.sum(1)].softmax(0)
 
-    def draw(self, n_pairs: int, generator: torch.Generator) -> Tensor:
-        """Return (2 n_pairs, S) bool masks from the population, in antithetic pairs.
+    def draw(self, n_pairs: int, seed: int) -> Tensor:
+        """Return (2 n_pairs, S) bool masks from the population, evenly spread.
 
-        Masks i and n_pairs + i overlap as little as their counts allow, and the counts are
-        evenly spaced quantiles, so that averages over the masks settle quickly.
+        They are Hadamard rows, then their complements, each changed in as few places as make
+        the numbers of segments shown evenly spaced quantiles of the population's.
         """
-        shares = self.shares
-        levels = (torch.arange(2 * n_pairs, dtype=shares.dtype, device="cpu") + 0.5) / (2 * n_pairs)
-        counts = torch.searchsorted(shares.cumsum(0), levels)[:, None]
-        keys = torch.rand(n_pairs, self.size, generator=generator, dtype=shares.dtype, device="cpu")
-        ranks = keys.argsort(1)
+        rows = hadamard_rows(n_pairs, self.size, seed)
+        rows ^= 2 * rows.sum(1, keepdims=True) > self.size
+        rows = rows[rows.sum(1).argsort(kind="stable")]
+        # Keys below zero mark a row's own segments. The lowest keys are shown.
+        keys = np.random.default_rng([seed, 1]).random(rows.shape) - rows
+        ranks = torch.from_numpy(keys.argsort(1).argsort(1))
+        levels = torch.from_numpy((np.arange(2 * n_pairs) + 0.5) / (2 * n_pairs))
+        counts = torch.searchsorted(self.shares.cumsum(0), levels)[:, None]
         return torch.cat([ranks < counts[:n_pairs], self.size - ranks <= counts[n_pairs:].flip(0)])
 
     def weights_from_flips(

@@ -9,6 +9,7 @@ from baylime_torch.bayes.conditioning import add_to_diagonal
 from baylime_torch.bayes.kernel import Kernel, choose_kernel
 from baylime_torch.bayes.samples import Geometry
 
+_BLOCK = 2**18  # Entries in the largest array of one block of predictions.
 _PROBES = 32  # How many masks have their leave-one-out variance computed exactly.
 
 
@@ -20,9 +21,11 @@ class Process:
         kernel: The prior.
         x: (n, S) the masks fitted, one from each pair if they are paired.
         odd, even: (n,) their coefficients in the kernel's two parts.
+        level: The constant term.
         effects: (S,) coefficients of x.
         pairs, triples: (F,) coefficients of the kernel's products.
         residuals: (N,) each score minus its prediction without it, or without its pair.
+        variance: Their mean square.
         trust: (K,) each shape's coefficient over its posterior deviation.
     """
 
@@ -30,27 +33,37 @@ class Process:
     x: Tensor
     odd: Tensor
     even: Tensor
+    level: Tensor
     effects: Tensor
     pairs: Tensor
     triples: Tensor
     residuals: Tensor
+    variance: Tensor
     trust: Tensor
 
     def predict(self, masks: Tensor) -> Tensor:
         """Return the (M,) scores of (M, S) bool masks."""
+        return torch.cat([self._predict(block) for block in self._blocks(masks)])
+
+    def predict_flips(self, masks: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the scores (M,) of (M, S) bool masks, and (M, S) with each segment flipped."""
+        scores, flipped = zip(*map(self._predict_flips, self._blocks(masks)), strict=True)
+        return torch.cat(scores), torch.cat(flipped)
+
+    def _blocks(self, masks: Tensor) -> tuple[Tensor, ...]:
+        return masks.split(max(128, _BLOCK // max(*self.x.shape, len(self.triples))))
+
+    def _predict(self, masks: Tensor) -> Tensor:
         x = 2 * masks.double() - 1
         rising, falling, plus, minus = self._radial(x)
         products = self.pairs @ self.kernel.pairs.at(x) + self.triples @ self.kernel.triples.at(x)
-        return self.even.sum() + x @ self.effects + products + rising @ plus + falling @ minus
+        return self.level + x @ self.effects + products + rising @ plus + falling @ minus
 
-    def predict_flips(self, masks: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the scores (M,) of (M, S) bool masks, and (M, S) with each segment flipped.
-
-        A flip of j negates every product that holds j, and scales each exp(±t) by
-        cosh 2r_j ∓ x_j x'_j sinh 2r_j, so all S flips cost about as much as three predictions.
-        """
+    def _predict_flips(self, masks: Tensor) -> tuple[Tensor, Tensor]:
+        # A flip of j negates every product that holds j, and scales each exp(±t) by
+        # cosh 2r_j ∓ x_j x'_j sinh 2r_j, so all S flips cost little more than one prediction.
         x = 2 * masks.double() - 1
-        scores = self.even.sum() + x @ self.effects
+        scores = self.level + x @ self.effects
         holding = (x * self.effects).T.contiguous()
         for products, values in (
             (self.kernel.pairs, self.pairs),
@@ -62,7 +75,7 @@ class Process:
                 holding.index_add_(0, member, terms)
         rising, falling, plus, minus = self._radial(x)
         radial = rising @ plus + falling @ minus
-        aligned = rising @ (plus[:, None] * self.x) - falling @ (minus[:, None] * self.x)
+        aligned = (rising * plus).addcmul_(falling, minus, value=-1) @ self.x
         step = 2 * self.kernel.rates
         flipped = radial[:, None] * step.cosh() - x * aligned * step.sinh()
         return scores + radial, flipped + scores[:, None] - 2 * holding.T
@@ -77,11 +90,13 @@ class Process:
 def fit_process(
     masks: Tensor, scores: Tensor, paired: bool, shapes: Tensor, geometry: Geometry | None
 ) -> Process:
-    """Condition the process on (N, S) bool masks and (N,) scores of mean 0 and variance 1.
+    """Condition the process on (N, S) bool masks and (N,) standardised scores.
 
     Paired masks, of which N must be even, split the problem exactly into two of half the
     size: the differences within pairs see only the odd kernel, and their means only the even.
     """
+    level = scores.mean()
+    scores = scores - level
     x = 2 * (masks[::2] if paired else masks).double() - 1
     odd_scores = (scores[::2] - scores[1::2]) / 2 if paired else scores
     even_scores = (scores[::2] + scores[1::2]) / 2 if paired else None
@@ -112,10 +127,12 @@ def fit_process(
         x=x,
         odd=odd,
         even=even,
+        level=level + even.sum(),
         effects=linear @ (x.T @ odd),
         pairs=kernel.pairs.variances * (pairs @ even),
         triples=kernel.triples.variances * (triples @ odd),
         residuals=residuals,
+        variance=residuals.square().mean(),
         trust=odd @ guesses / (1 - learned).clamp_min(1e-12).sqrt(),
     )
 

@@ -1,10 +1,65 @@
-"""The default estimator."""
+"""The default estimator: learn a proxy of the model, then take the proxy's LIME weights.
+
+A Gaussian process is fitted to the scores, in which a classifier is far closer to linear than
+in probability. Its weights cost no model call. Samples that it was not fitted to correct them,
+so that they converge to LIME's whatever the process gets wrong. docs/estimator.md has the
+method and its measured accuracy.
+"""
+
+import math
+from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
+from baylime_torch.bayes.census import Census
+from baylime_torch.bayes.conditioning import add_to_diagonal, conditioned
+from baylime_torch.bayes.link import Link
+from baylime_torch.bayes.population import Population
 from baylime_torch.bayes.posterior import Posterior
 from baylime_torch.bayes.prior import Prior, Shapes
-from baylime_torch.bayes.samples import Geometry, Samples, log_kernel
+from baylime_torch.bayes.process import Process, fit_process
+from baylime_torch.bayes.regression import Regression
+from baylime_torch.bayes.samples import Geometry, Samples
+
+_FEWEST_FREE_PAIRS = 256
+_ROUNDING = 1e-9  # The arithmetic's own error, relative to the largest weight.
+_MOST_FREE_WORK = 2**30  # Free pairs × fitted masks × segments.
+
+# These set the covariance, for 95% coverage on recorded and planted models.
+_SEEN_NOISE = 0.42
+_EXPECTED_NOISE = 0.15
+_LEFT_OUT = 0.4
+_PRIOR_SCALE = 0.8
+_PRIOR_CONTRAST = 0.125
+_SCARCITY = 0.7
+_DISSENT = 0.22
+_SCALE_ERROR = 0.11
+
+
+@dataclass(frozen=True, eq=False)
+class _Estimate:
+    """Weights (S,) and their covariance (S, S)."""
+
+    weights: Tensor
+    covariance: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class _Integral:
+    """What the free masks show of the process.
+
+    Attributes:
+        weights: (S,) its LIME weights.
+        variances: (S,) of those, from the choice of free masks.
+        gain: The mean squared slope of the output against the standardised score.
+        rarity: 0 if that slope is the same at every mask, and large if a few masks hold it all.
+    """
+
+    weights: Tensor
+    variances: Tensor
+    gain: Tensor
+    rarity: Tensor
 
 
 def fit_proxy(
@@ -13,32 +68,177 @@ def fit_proxy(
     prior: Prior | Shapes | None = None,
     geometry: Geometry | None = None,
 ) -> Posterior:
-    """Return the posterior over the weights that LIME converges to."""
-    n, s = samples.masks.shape
-    names = prior.names if isinstance(prior, Shapes) else ()
-    k = log_kernel(samples.masks.sum(1), s, kernel_width).softmax(0)
-    z, y = samples.masks.double(), samples.outputs
-    z_mean, y_mean = k @ z, k @ y
-    x, y = z - z_mean, y - y_mean
-    if samples.outputs.max() == samples.outputs.min():
-        zero = torch.zeros(s, s, dtype=torch.float64)
-        return Posterior(zero[0], zero, float(y_mean), float("nan"), dict.fromkeys(names, 0.0))
-    variance = k @ y**2
-    shapes = prior.values if isinstance(prior, Shapes) else x.new_zeros(0, s)
-    if isinstance(prior, Prior):
-        shapes = prior.mean[None]
-    shapes = shapes / shapes.norm(dim=1, keepdim=True).clamp_min(1e-300)
-    spread = 2 * variance * (torch.eye(s) / s + shapes.T @ shapes)
-    noise = 0.4 * variance * (k @ k)
-    covariance = torch.linalg.inv(torch.linalg.inv(spread) + x.T @ (k[:, None] * x) / noise)
-    mean = covariance @ (x.T @ (k * y)) / noise
-    r2 = 1 - k @ (y - x @ mean) ** 2 / variance * (n + s) / max(n - s, 1)
-    reach = torch.linalg.solve(spread, shapes.T).T
-    trust = reach @ mean / (reach @ covariance * reach).sum(1).sqrt().clamp_min(1e-300)
+    """Return the posterior over the weights that LIME converges to.
+
+    Args:
+        samples: Uniform masks, paired or not, and their scores.
+        kernel_width: The width of LIME's kernel.
+        prior: Guesses at the weights. The scale of each is learned, that of a Prior's mean too.
+        geometry: Lets neighbouring segments share evidence and interact.
+    """
+    size = samples.masks.shape[1]
+    names, shapes = _shapes(prior, size)
+    population = Population.of(size, kernel_width)
+    census = Census.of(samples, population)
+    samples = census.distinct if census else samples
+    regression = Regression.of(samples, population)
+    outputs = samples.outputs
+    unseen = census.unseen if census else 1.0
+
+    if outputs.min() == outputs.max():
+        estimate = _Estimate(outputs.new_zeros(size), outputs.new_zeros(size, size))
+        trust = [0.0] * len(names)
+    else:
+        link, scores = Link.standardise(samples)
+        fitted = slice(_fitted_count(regression))
+        process = fit_process(
+            samples.masks[fitted], scores[fitted], regression.paired, shapes, geometry
+        )
+        integral = _integrate(process, link, regression, census)
+        estimate = _corrected(integral, process, link, scores, outputs, regression, unseen)
+        estimate = _hedged(estimate, outputs, regression)
+        trust = process.trust[: len(names)].tolist()
+
+    # Residuals say nothing about masks unlike every sample. As the effective samples run out,
+    # a weight may thus be anything on the scale of the output.
+    reach = 0.25 if samples.sigmoid else 4 * outputs.var(correction=0)
+    covariance = add_to_diagonal(estimate.covariance, reach * math.exp(-regression.effective))
+    if census:
+        covariance = unseen * covariance + census.covariance
+    add_to_diagonal(covariance, (_ROUNDING * estimate.weights.abs().max()) ** 2)
+    residuals = outputs - regression.predict(estimate.weights)
     return Posterior(
-        mean,
-        (covariance + covariance.T) / 2,
-        float(y_mean - z_mean @ mean),
-        float(r2),
-        dict(zip(names, trust.tolist(), strict=False)),
+        mean=estimate.weights,
+        covariance=(covariance + covariance.T) / 2,
+        intercept=float(regression.kernel @ residuals),
+        r2=_held_out_r2(outputs, residuals, covariance, regression),
+        trust=dict(zip(names, trust, strict=True)),
     )
+
+
+def _shapes(prior: Prior | Shapes | None, size: int) -> tuple[tuple[str, ...], Tensor]:
+    """Return the names under which trust is reported, and the (K, S) shapes."""
+    if prior is None:
+        return (), torch.zeros(0, size, dtype=torch.float64, device="cpu")
+    names, values = (
+        (prior.names, prior.values) if isinstance(prior, Shapes) else ((), prior.mean[None])
+    )
+    if values.shape[1] != size:
+        raise ValueError(
+            f"The prior has {values.shape[1]} values but the image has {size} segments. "
+            f"Give one value per segment."
+        )
+    return names, values
+
+
+def _fitted_count(regression: Regression) -> int:
+    """Return how many samples the process is fitted to: whole blocks, at a cubic cost."""
+    total, size = regression.masks.shape
+    limit = min(max(1024, 8 << (size - 1).bit_length()), 4096)
+    return min(limit, total - total % 2 if regression.paired else total)
+
+
+def _integrate(
+    process: Process, link: Link, regression: Regression, census: Census | None
+) -> _Integral:
+    """Return the process's weights, from masks that cost no model call."""
+    wanted = min(len(regression.masks) // 4, _MOST_FREE_WORK // process.x.numel())
+    n_pairs = _FEWEST_FREE_PAIRS * max(1, wanted // _FEWEST_FREE_PAIRS)
+    masks = regression.population.draw(n_pairs, seed=0)
+    scores, flipped_scores = process.predict_flips(masks)
+    outputs = link.output(scores, process.variance)
+    flipped = link.output(flipped_scores, process.variance)
+    if census:
+        weights = census.weights(link.output(process.predict(census.missing), process.variance))
+        variances = torch.zeros_like(weights)
+    else:
+        weights, variances = regression.population.weights_from_flips(masks, outputs, flipped)
+
+    moves = (outputs[:, None] - flipped).square().sum(1) + 1e-150
+    gain = moves.sum() / ((scores[:, None] - flipped_scores).square().sum() + 1e-30)
+    return _Integral(weights, variances, gain, (moves / moves.mean()).var() * link.sigmoid)
+
+
+def _corrected(
+    integral: _Integral,
+    process: Process,
+    link: Link,
+    scores: Tensor,
+    outputs: Tensor,
+    regression: Regression,
+    unseen: float,
+) -> _Estimate:
+    """Correct the process's weights with the samples it was not fitted to; add their covariance.
+
+    The covariance is that of a linear regression with the process's prior on main effects and
+    the noise of its held-out residuals, both in the output's units, plus three errors which
+    that leaves out: of the integral, of a prior that the residuals dispute, and of scale.
+    """
+    total, size = regression.masks.shape
+    n_fitted = len(process.residuals)
+    later_scores = process.predict(regression.masks[n_fitted:])
+    held_out = torch.cat([scores[:n_fitted] - process.residuals, later_scores])
+    residuals = regression.centred(outputs - link.output(held_out, process.variance))
+    inverse = regression.inverse(padding=size)
+    dissent = inverse @ regression.moments(
+        residuals * (torch.arange(total, device="cpu") < n_fitted)
+    )
+
+    # The residuals seen miss the rare masks that move a saturated output; those expected do not.
+    seen_noise = regression.noise(residuals)
+    expected_noise = integral.gain * regression.noise(scores - held_out)
+    noise = _SEEN_NOISE * seen_noise + _EXPECTED_NOISE * expected_noise
+    # A held-out residual also holds the weights' own error, more so with few samples.
+    noise = noise / (1 + size / total) ** _LEFT_OUT
+    prior = _prior_covariance(process, integral.gain, size / total)
+    covariance = conditioned(prior, regression.root, noise + 1e-12 * prior.trace())
+
+    weights = integral.weights
+    if n_fitted < total:
+        weights = weights + unseen * (inverse @ regression.moments(residuals) - dissent)
+        covariance = covariance.lerp(seen_noise * inverse, 1 - n_fitted / total)
+
+    # Where few masks carry the weights, an error in their scores scales all weights at once.
+    level_error = process.variance * link.scale**2 / max(regression.effective, 1)
+    scale_error = _SCALE_ERROR * (integral.rarity * level_error).tanh()
+    covariance = covariance + scale_error * weights.outer(weights)
+    add_to_diagonal(covariance, integral.variances + _DISSENT * dissent**2)
+    return _Estimate(weights, covariance)
+
+
+def _prior_covariance(process: Process, gain: Tensor, segments_per_sample: float) -> Tensor:
+    """Return the process's prior on main effects as one on the weights, (S, S).
+
+    That prior was chosen from the same samples, so it is widened as they grow scarce.
+    """
+    linear = process.kernel.linear
+    contrast = (linear.diagonal() / linear.diagonal().mean()) ** _PRIOR_CONTRAST
+    widening = _PRIOR_SCALE * (1 + _SCARCITY * min(segments_per_sample, 4) ** 2)
+    # A weight is the effect of a whole step from x = −1 to 1, hence the 4.
+    return 4 * gain * widening * contrast[:, None] * linear * contrast
+
+
+def _hedged(proxy: _Estimate, outputs: Tensor, regression: Regression) -> _Estimate:
+    """Move to plain least squares where that is the surer, as on an output that is linear."""
+    size = len(proxy.weights)
+    independent = regression.effective / (1 + regression.paired)
+    spare = 1 - (size + 2) / max(independent, 1)
+    if spare <= 0:
+        return proxy
+    inverse = regression.inverse(padding=1e-9)
+    weights = inverse @ regression.moments(outputs)
+    covariance = regression.noise(outputs - regression.predict(weights)) / spare**2 * inverse
+    # The two errors overlap, so the share is far steeper than inverse-variance weighting.
+    share = 1 / (1 + (covariance.trace() / proxy.covariance.trace()) ** 4)
+    return _Estimate(proxy.weights.lerp(weights, share), proxy.covariance.lerp(covariance, share))
+
+
+def _held_out_r2(
+    outputs: Tensor, residuals: Tensor, covariance: Tensor, regression: Regression
+) -> float:
+    """Return the linear surrogate's R² on new masks: in-sample error plus 2 tr(HΣ) (Mallows)."""
+    variance = regression.variance(outputs)
+    if regression.effective < 3 or outputs.min() == outputs.max() or variance == 0:
+        return math.nan
+    optimism = 2 * (regression.gram * covariance).sum()
+    return float(1 - (regression.variance(residuals) + optimism) / variance)
