@@ -13,7 +13,7 @@ from torch import Tensor
 from . import defaults, limits
 from .bayes.estimators import choose_estimator
 from .bayes.samples import Samples
-from .bayes.stopping import StoppingRule
+from .bayes.stopping import FIRST_COUNT, StoppingRule, next_count
 from .explanation import SAME, Explanation
 from .image.fills import FillLike
 from .image.masked import MaskedImage
@@ -30,7 +30,6 @@ from .sampling.designs import paired_masks, random_masks
 from .sampling.session import Session, Top
 
 _DESIGNS = {"paired": paired_masks, "random": random_masks}
-_ROUND = 128  # sampling goes on in multiples of this
 
 Target = int | str | None
 Targets = list[Any] | tuple[Any, ...] | range | Top
@@ -130,7 +129,7 @@ class BayLime:
             preprocessed: The image is already the model's input.
         """
         if n_samples is None:
-            n_samples = defaults.SAMPLES if until is None else min(2 * _ROUND, max_samples)
+            n_samples = defaults.SAMPLES if until is None else min(FIRST_COUNT, max_samples)
         limits.check_samples(n_samples)
         _check_rule(until, n_samples, max_samples)
         if isinstance(target, Tensor | np.ndarray):
@@ -306,10 +305,7 @@ class BayLime:
             count = results[0].settings.n_samples
             if count >= cap:
                 break
-            # Growing by half keeps the looks few, and with them the chances of a lucky stop.
-            results = self._grow(
-                session, results, min(cap, (count * 3 // 2 // _ROUND + 1) * _ROUND)
-            )
+            results = self._grow(session, results, min(cap, next_count(count)))
         stopped = rule.reason if met else "cap"
         return [replace(r, settings=replace(r.settings, stopped=stopped)) for r in results]
 

@@ -72,6 +72,14 @@ def test_own_factory_with_weights_and_a_labels_file(tmp_path, monkeypatch):
         assert model.labels == ("plain", "rosé") and model.net.fc.bias.tolist() == [1, 1]
 
 
+def bare_timm():
+    return timm.create_model("test_vit.r160_in1k")
+
+
+def test_a_factory_of_a_timm_network_gets_its_preprocessing():
+    assert bl.load_classifier("test_zoo:bare_timm").preprocess(CAT).shape == (3, 160, 160)
+
+
 @pytest.mark.parametrize(
     ("spec", "weights", "message"),
     [

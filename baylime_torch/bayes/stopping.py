@@ -9,6 +9,8 @@ import torch
 from .posterior import Posterior
 
 _DRAWS = 2000
+_ROUND = 128  # sampling goes on in multiples of this
+FIRST_COUNT = 2 * _ROUND
 
 
 @dataclass(frozen=True)
@@ -76,3 +78,11 @@ class Tolerance:
 
 
 StoppingRule = TopSettled | Tolerance
+
+
+def next_count(count: int) -> int:
+    """Return the next sample count at which to test a rule.
+
+    Growing by half keeps the looks few, and with them the chances of a lucky stop.
+    """
+    return (count * 3 // 2 // _ROUND) * _ROUND if count >= FIRST_COUNT else FIRST_COUNT

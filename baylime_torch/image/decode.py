@@ -58,7 +58,10 @@ def as_viewed(image: Image.Image) -> Image.Image:
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if image.mode not in ("RGB", "CMYK", "L"):
         image = image.convert("RGBA" if alpha else "RGB").convert("RGB")
-    image = _to_srgb(image, profile) if profile else image.convert("RGB")
+    if profile:
+        image = _to_srgb(image, profile)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
     if alpha:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
     image.info.clear()
@@ -88,4 +91,4 @@ def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
         return ImageCms.profileToProfile(image, source, srgb, outputMode="RGB") or image
     except (OSError, ImageCms.PyCMSError):
         # Viewers ignore a profile that is broken or is for another colour space.
-        return image.convert("RGB")
+        return image

@@ -17,7 +17,7 @@ from .arrays import as_tensor
 Photo = NDArray[np.uint8]
 SegmentsLike = int | str | Tensor | ArrayLike | Callable[[Photo], Tensor | ArrayLike] | None
 
-_WORKING_PIXELS = 2**18  # larger images are segmented at this size, and the labels enlarged
+_WORKING_PIXELS = 2**17  # larger images are segmented at this size, and the labels enlarged
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,8 +20,8 @@ _CHECKSUM_CHUNK = 2**22  # elements
 
 def unwrap(net: Any) -> Any:
     """Return the network inside `torch.compile` and data-parallel wrappers."""
-    while isinstance(net, nn.Module):
-        if isinstance(net, nn.DataParallel | nn.parallel.DistributedDataParallel):
+    while isinstance(net, nn.Module) and not hooks_of(net):
+        if type(net) in (nn.DataParallel, nn.parallel.DistributedDataParallel):
             net = net.module
         elif "_orig_mod" in net._modules:
             net = net._orig_mod
@@ -155,7 +155,7 @@ def structure(net: nn.Module) -> list[object]:
     """Return what a copy depends on besides the weights: modules, hooks and plain attributes."""
     found: list[object] = []
     for module in net.modules():
-        found += [id(module), *map(id, hooks_of(module))]
+        found += [type(module), *map(id, hooks_of(module))]
         for name, value in vars(module).items():
             if name[0] == "_" and isinstance(value, dict | set):
                 continue  # torch's own registries

@@ -18,6 +18,7 @@ from .. import defaults
 from ..files import PathLike
 from .classifier import Classifier
 from .runner import checked_device
+from .state import first_convolution
 
 Weights = dict[str, Tensor]
 
@@ -35,7 +36,8 @@ def load_classifier(
 
     Args:
         spec: "timm:NAME", "torchvision:NAME" or "torchvision:NAME.WEIGHTS", "hf:REPO_OR_FOLDER",
-            or "module:factory" for a function of your own that returns a `Classifier`.
+            or "module:factory" for a function of your own that returns a `Classifier`, a timm
+            network, or a network that takes whole images with pixels from 0 to 1.
         weights: A local state dict (safetensors or `torch.save`) to use instead of a download.
             The number of classes follows it.
         labels: Class names, or a UTF-8 file with one per line.
@@ -86,8 +88,14 @@ def _timm(name: str, state: Weights | None) -> Classifier:
     _load_weights(net, state)
     if not net.num_classes:
         raise ValueError(f"timm:{name} has no classifier head. Choose a fine-tuned variant.")
+    return _timm_classifier(net)
+
+
+def _timm_classifier(net: Any) -> Classifier:
+    import timm
+
     data = timm.data.resolve_model_data_config(net)
-    if options.get("in_chans") == 1:
+    if first_convolution(net)[0] == 1:
         data.update({key: (sum(data[key]) / len(data[key]),) for key in ("mean", "std")})
     labels = net.pretrained_cfg.get("label_names")
     if net.num_classes != net.pretrained_cfg.get("num_classes"):
@@ -182,6 +190,8 @@ def _own(module_name: str, factory: str, state: Weights | None) -> Classifier:
         ) from error
     finally:
         sys.path.remove(str(folder))
+    if hasattr(built, "pretrained_cfg"):
+        built = _timm_classifier(built)
     model = built if isinstance(built, Classifier) else Classifier(built)
     _load_weights(model.net, state)
     return model
