@@ -1,0 +1,108 @@
+"""One saved explanation as a report shows it: a few numbers and a small picture."""
+
+import io
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ..explanation import Explanation, load
+from ..files import write_atomically
+from ..views.plot import _cuts, _deepest_point, overlay
+from ..weights import Weight
+
+_SIDE = 224  # pixels
+_TOP = 5
+_PER_IMAGE = ("seed", "input_digest", "versions")
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a report keeps of an explanation.
+
+    Attributes:
+        target: The class's index.
+        label: Its name.
+        confidence: Its probability, or a regression's value.
+        fit: The held-out R²; NaN where the output never moved.
+        certainty: 1 − ‖std‖ / ‖weights‖, at least 0: one minus the expected relative error.
+        top: The largest weights.
+        places: Where their numbers go on the heat map, as (x, y) in percent; None if out of view.
+        segments: How many there are.
+        model_calls: How many it took.
+        seed: Of its masks.
+        settings: Those that the images of one run share, as text.
+    """
+
+    target: int
+    label: str
+    confidence: float
+    fit: float
+    certainty: float
+    top: list[Weight]
+    places: list[tuple[int, int] | None]
+    segments: int
+    model_calls: int
+    seed: int
+    settings: frozenset[tuple[str, str]]
+
+    @property
+    def reliability(self) -> float:
+        """The lower of fit and certainty. An undefined fit counts as zero."""
+        return min(0 if math.isnan(self.fit) else self.fit, self.certainty)
+
+
+def make_card(result: Path, picture: Path) -> Card | str:
+    """Return a result's card, or why it cannot be read. Draw its picture, unless that exists."""
+    try:
+        explanation = load(result)
+    except (ValueError, OSError) as error:
+        return str(error)
+    cut = _cuts(explanation)[0]
+    index = explanation.partition.index.numpy()[cut].astype(np.int32)
+    width, height = (max(1, round(n * _SIDE / max(index.shape))) for n in index.shape[::-1])
+    index = np.asarray(Image.fromarray(index).resize((width, height), Image.Resampling.NEAREST))
+    if not picture.exists():
+        write_atomically(picture, _picture(explanation, explanation.photo.numpy()[cut], index))
+
+    top, labels = explanation.top(_TOP), explanation.segment_labels.tolist()
+    places: list[tuple[int, int] | None] = []
+    for weight in top:
+        inside = index == labels.index(weight.segment)
+        point = np.add(_deepest_point(inside), _margins(index)) if inside.any() else None
+        places.append(None if point is None else tuple((point[::-1] * 100 // _SIDE).tolist()))
+    size, settings = float(explanation.weights.norm()), explanation.settings
+    shared = {k: v for k, v in asdict(settings).items() if k not in _PER_IMAGE}
+    return Card(
+        target=explanation.target,
+        label=explanation.label,
+        confidence=explanation.prediction,
+        fit=explanation.r2,
+        certainty=max(0, 1 - float(explanation.std.norm()) / size) if size else 0,
+        top=top,
+        places=places,
+        segments=len(labels),
+        model_calls=explanation.model_calls,
+        seed=settings.seed,
+        settings=frozenset((k, str(v)) for k, v in (shared | dict(settings.versions)).items()),
+    )
+
+
+def _picture(explanation: Explanation, photo: np.ndarray, index: np.ndarray) -> bytes:
+    """Return a JPEG of two squares: the photo and its heat map."""
+    shown = Image.fromarray(np.ascontiguousarray(photo)).resize(index.shape[::-1])
+    limit = float(explanation.weights.abs().max()) or 1
+    heat = (overlay(explanation, np.asarray(shown), index, limit) * 255).astype(np.uint8)
+    top, left = _margins(index)
+    both = Image.new("RGB", (2 * _SIDE, _SIDE), "white")
+    both.paste(shown, (left, top))
+    both.paste(Image.fromarray(heat), (_SIDE + left, top))
+    buffer = io.BytesIO()
+    both.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()
+
+
+def _margins(index: np.ndarray) -> tuple[int, int]:
+    return (_SIDE - index.shape[0]) // 2, (_SIDE - index.shape[1]) // 2

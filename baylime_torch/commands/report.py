@@ -1,0 +1,22 @@
+"""`baylime report`."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("results", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The site's folder.  [default: DIR/report]",
+)
+@click.option("--progress/--no-progress", default=None, help="[default: in a terminal]")
+def report(results: Path, out: Path | None, progress: bool | None) -> None:
+    """Write a gallery and a CSV summary of the explanations in DIR."""
+    from ..batch.report import write_report
+
+    made = write_report(results, out, progress=progress, processes=True)
+    click.echo(f"{made.explained:,} explained, {made.failed:,} failed.")
+    click.echo(f"Gallery: {made.page}\nSummary: {made.table}")
