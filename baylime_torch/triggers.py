@@ -23,8 +23,9 @@ from .sampling.session import Session
 MAX_VALUES = 2**29  # in all the preprocessed images: 3,566 photos of 224 pixels
 _BATCH = 32
 _CHECKS = 30  # how often the trigger is tried on all the images
-_RATE = 0.2
-_FIRST_PENALTY, _PENALTY_STEP, _PENALTY_RANGE = 0.1, 1.1, (1e-3, 1e4)
+_MASK_STEP, _COLOUR_STEP = 0.2, 0.1
+_SHRINK, _GROW = 0.06, 0.04  # of the mask's budget, in one step
+_SMOOTHING = 5.0  # weight of a pixel's surroundings in its gradient, at the start
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +70,13 @@ def find_trigger(
 ) -> Trigger:
     """Return the smallest patch found that turns clean images into the target class.
 
-    Adam minimises, over a mask m and a pattern p of valid colours,
+    Projected gradient descent minimises, over a mask m and a pattern p of valid colours,
 
-        mean over x of −log P(target | (1 − m) x + m p)  +  penalty · mean(m)
+        mean over x of −log P(target | (1 − m) x + m p),    with sum(m) ≤ budget
 
-    The penalty rises while a batch is turned and falls while it is not. If no patch reaches
-    `success`, the one that came nearest is returned.
+    The budget shrinks while a batch is turned and grows while it is not. It takes the place of
+    the paper's penalty on sum(m), with which the mask more often ends beside a planted patch.
+    If no patch reaches `success`, the one that came nearest is returned.
 
     Args:
         model: What `BayLime` takes, if it has gradients; or a `BayLime`, whose device, batch
@@ -105,7 +107,7 @@ def find_trigger(
                 f"The model puts every image in class {target!r} already. Give clean images of "
                 "other classes."
             )
-        with progress_bar(steps, "steps", explainer.progress) as bar, gradients_on():
+        with progress_bar(steps, "steps", explainer.progress) as bar:
             return _search(session, forward, inputs, colours, steps, success, seed, bar.update)
 
 
@@ -157,7 +159,6 @@ def _judge(session: Session, forward: Forward, batch: Tensor) -> tuple[Tensor, T
     return scores[:, target], scores.argmax(1) == target if exclusive else scores[:, target] > 0
 
 
-@torch.no_grad()
 def _turned(
     session: Session, forward: Forward, inputs: Tensor, stamp: Callable[[Tensor], Tensor]
 ) -> Tensor:
@@ -181,23 +182,16 @@ def _search(
 ) -> Trigger:
     device, size = forward.device, inputs.shape[2:]
     inputs = inputs.to(device, torch.float32)
-    matrix, black = (part.to(inputs, copy=True) for part in (colours.matrix, colours.black))
-    black = black.view(-1, *[1] * len(size))
+    matrix, black = colours.matrix.to(inputs), colours.black.to(inputs).view(-1, *[1] * len(size))
     # Drawn on the CPU, so that a seed gives the same start on every device.
     rng = torch.Generator().manual_seed(seed)
-    start = torch.rand(1 + matrix.shape[1], *size, generator=rng, dtype=torch.float32)
-    logits = start.logit(0.01).to(device).requires_grad_()  # the mask, then the colours
-    optimiser = torch.optim.Adam([logits], _RATE, betas=(0.5, 0.9), eps=1e-12)
-    penalty = inputs.new_tensor(_FIRST_PENALTY)
+    paint = torch.rand(matrix.shape[1], *size, generator=rng).to(inputs)
+    pattern = torch.tensordot(matrix, paint, 1) + black
+    mask, velocity = inputs.new_full(size, 0.5), inputs.new_zeros(size)
+    budget = mask.sum()
 
-    def patch() -> tuple[Tensor, Tensor]:
-        values = logits.sigmoid()
-        return values[0], torch.tensordot(matrix, values[1:], 1) + black
-
-    @torch.no_grad()
     def tried() -> Trigger:
-        mask, pattern = patch()
-        if not pattern.isfinite().all():
+        if not mask.isfinite().all():
             raise ValueError("The model's gradients are NaN. Check its weights and preprocessing.")
         rate = _turned(session, forward, inputs, lambda x: x.lerp(pattern, mask)).double().mean()
         photo = colours.photo(black.lerp(pattern, mask).cpu())
@@ -207,17 +201,51 @@ def _search(
 
     best: list[Trigger] = []
     for left in reversed(range(steps)):
+        ahead = (left + 1) / steps
         rows = torch.randperm(len(inputs), generator=rng)[: min(_BATCH, session.batch_size)]
-        mask, pattern = patch()
-        log_odds, turned = _judge(session, forward, inputs[rows.to(device)].lerp(pattern, mask))
-        loss = torch.nn.functional.softplus(-log_odds).mean().to(device) + penalty * mask.mean()
-        # Not backward(), which would write to the gradients of the user's own model.
-        (logits.grad,) = torch.autograd.grad(loss, logits)
-        optimiser.step()
-        met = (turned.double().mean() >= success).to(device)
-        penalty = (penalty * _PENALTY_STEP).where(met, penalty / _PENALTY_STEP)
-        penalty = penalty.clamp(*_PENALTY_RANGE)
+        x = inputs[rows.to(device)]
+        ascent, rate = _ascent(session, forward, x.lerp(pattern, mask))
+        # Pooling neighbours at first finds a compact patch, and not scattered weak spots.
+        slope = (ascent * (pattern - x)).sum((0, 1))
+        slope = slope + _SMOOTHING * ahead * _box_blur(slope)
+        velocity = velocity / 2 + slope / slope.abs().max().clamp_min(1e-30)
+        pace = min(1, 2 * ahead + 0.05)
+        change = torch.where(rate >= success, -_SHRINK * ahead, _GROW)
+        budget = (budget * (1 + change)).clamp_max(mask.numel())
+        mask = _within(mask + _MASK_STEP * pace * velocity, budget)
+        # Without the mask as a factor, so that a pixel that has dropped out can return.
+        direction = torch.tensordot(matrix.T, ascent.sum(0), 1).sign()
+        paint = (paint + _COLOUR_STEP * pace * direction).clamp(0, 1)
+        pattern = torch.tensordot(matrix, paint, 1) + black
         if left % max(1, steps // _CHECKS) == 0:
             best = [max([*best, tried()], key=lambda t: (min(t.success_rate, success), -t.size))]
         advance()
     return best[0]
+
+
+def _ascent(session: Session, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the direction in which the loss falls, shaped like the batch, and the share turned."""
+    with gradients_on():
+        log_odds, turned = _judge(session, forward, batch.requires_grad_())
+        # Each image counts by 1 − P(target), scaled so that a sure model still gives a direction.
+        shares = torch.nn.functional.logsigmoid(-log_odds.detach()).softmax(0)
+        # Not backward(), which would write to the gradients of the user's own model.
+        (ascent,) = torch.autograd.grad(log_odds, batch, shares)
+    return ascent, turned.double().mean().to(batch.device)
+
+
+def _box_blur(values: Tensor) -> Tensor:
+    """Return a map averaged over windows of about a seventh of each side."""
+    for _ in range(values.ndim):
+        radius = values.shape[-1] // 14
+        values = torch.nn.functional.avg_pool1d(values, 2 * radius + 1, 1, radius).movedim(-1, 0)
+    return values
+
+
+def _within(values: Tensor, budget: Tensor) -> Tensor:
+    """Return the nearest map from 0 to 1 that sums to at most `budget`, by bisecting a shift."""
+    shift, step = values.new_zeros(()), values.max().clamp_min(0)
+    for _ in range(20):
+        step = step / 2
+        shift = shift + step * ((values - shift - step).clamp(0, 1).sum() > budget)
+    return (values - shift - step * (shift > 0)).clamp(0, 1)

@@ -92,7 +92,7 @@ def test_one_dull_image_does_not_set_the_colours():
 def test_one_logit_model():
     net = Backdoored()
     found = bl.find_trigger(lambda x: net(x)[:, 2:], clean(), 1, steps=150)
-    assert found.success_rate == 1 and found.mask[spot()].min() > found.mask[~spot()].median()
+    assert found.success_rate == 1 and found.mask[spot()].sum() > 0.95 * found.size
 
 
 def test_an_unreachable_class_reports_failure():
