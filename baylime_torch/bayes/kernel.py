@@ -2,8 +2,8 @@
 
 A quick linear fit shows which segments matter, and the geometry shows which are neighbours.
 Every variance follows from those in closed form, so the fit is smooth in the scores and needs
-no optimiser. Masks are coded x = ±1 and scores have unit variance. The constants minimise the
-error on recorded and planted models (docs/estimator.md).
+no optimiser. Masks are coded x = ±1 and scores have unit variance. The constants were tuned for
+the error on recorded and planted models (docs/estimator.md).
 """
 
 from dataclasses import dataclass
@@ -15,29 +15,32 @@ from baylime_torch.bayes.conditioning import add_to_diagonal, conditioned, jitte
 from baylime_torch.bayes.samples import Geometry
 
 # Lengths, in mean distances from a segment to the nearest other.
-_POOLING_LENGTH = 1.1
-_SMOOTH_LENGTH = 3.0
-_PRODUCT_LENGTH = 1.3
-_PAIR_NEIGHBOURS = 6
-_TRIPLE_NEIGHBOURS = 4
+_POOLING_LENGTH = 1.1  # Over which segments share their importance.
+_SMOOTH_LENGTH = 3.0  # Over which main effects are correlated.
+_PRODUCT_LENGTH = 1.3  # Over which segments interact.
+_NEIGHBOURS = 4
 
-# Prior variances of main effects, as shares of the odd part's variance.
+# The first, linear fit: prior variances as shares of the odd part's, noise of the even part's.
 _FIRST_OWN = 0.35
+_FIRST_SHAPE = 0.1
 _FIRST_NOISE = 0.25
-_SHAPE = 0.1
-_SHAPE_AGAIN = 0.01
+_UNSURE = 0.05  # How much of an effect's remaining variance counts towards its importance.
+
+# Main effects: prior variances as shares of the odd part's.
+_SHAPE = 0.01
 _OWN = 0.15
 _POOLED = 0.9
 _SMOOTH = 0.37
-_UNSURE = 0.05
 
-# Prior variances of interactions, as multiples of the variance that the linear fit leaves.
-_PAIRS = 1.1
-_TRIPLES = 0.8
-_EVEN_RADIAL = 1.35
-_ODD_RADIAL = 1.4
+# Interactions and noise: prior variances as multiples of what the linear fit leaves.
+_PAIRS = 1.2
+_TRIPLES = 1.0
+_EVEN_RADIAL = 1.7
+_ODD_RADIAL = 2.0
 _EVEN_NOISE = 0.07
-_ODD_NOISE = 0.7
+_ODD_NOISE = 0.5
+
+# How a segment's part in interactions grows with its own and its neighbours' importance.
 _RATE = 1.5
 _RATE_POOLED = 0.4
 _RATE_POWER = 0.9
@@ -115,11 +118,12 @@ def choose_kernel(
     even_variance = signal / 3 if even is None else even.square().mean() + _FLOOR
     shapes = _unit(shapes)
 
-    first = signal * add_to_diagonal(_SHAPE * shapes.T @ shapes, _FIRST_OWN / size * areas)
+    first = signal * add_to_diagonal(_FIRST_SHAPE * shapes.T @ shapes, _FIRST_OWN / size * areas)
     noise = _FIRST_NOISE * even_variance + 0.003 * signal
     effects, unsure, left = _fit_linear(x if even is not None else x - x.mean(0), odd, first, noise)
     odd_variance = left + _FLOOR
     if even is None:
+        # Unpaired residuals mix both parts, in about these shares on image classifiers.
         even_variance, odd_variance = 0.7 * odd_variance, 0.3 * odd_variance
 
     energy = effects.square() + _UNSURE * unsure
@@ -137,7 +141,7 @@ def choose_kernel(
     overlap = add_to_diagonal(shapes @ shapes.T, 1e-3)
     scales = torch.linalg.solve(overlap, shapes @ effects)
     accounted = shapes @ effects @ scales
-    shapes = shapes * (scales.square() + _SHAPE_AGAIN * signal).sqrt()[:, None]
+    shapes = shapes * (scales.square() + _SHAPE * signal).sqrt()[:, None]
     deviations = (variances * signal / size * (1 - accounted / energy.sum())).sqrt()
     correlations = add_to_diagonal(_SMOOTH * _closeness(distances, _SMOOTH_LENGTH), 1.0)
 
@@ -200,10 +204,10 @@ def _neighbours(distances: Tensor, located: bool) -> tuple[Tensor, Tensor]:
     size = len(distances)
     # Rounding makes ties on a regular grid break the same way on every machine.
     others = distances.round(decimals=6).fill_diagonal_(-1).argsort(dim=1, stable=True)
-    nearest = others[:, : 1 + located * _PAIR_NEIGHBOURS]
+    nearest = others[:, : 1 + located * _NEIGHBOURS]
     count = nearest.shape[1]
     pairs = [(0, a) for a in range(1, count)]
-    triples = [(0, a, b) for b in range(min(count, 1 + _TRIPLE_NEIGHBOURS)) for a in range(1, b)]
+    triples = [(0, a, b) for b in range(count) for a in range(1, b)]
 
     def distinct(choices: list, order: int) -> Tensor:
         members = nearest[:, nearest.new_tensor(choices).view(-1, order)].flatten(0, 1)

@@ -112,7 +112,7 @@ def fit_process(
     even_gram = kernel.pairs.gram(pairs).addcmul_(rising + falling, kernel.even_radial / 2).add_(1)
 
     if even_scores is None:
-        noise = 2 * (kernel.odd_noise + kernel.even_noise)
+        noise = kernel.odd_noise + kernel.even_noise
         factor, odd, residuals = _solve(odd_gram + even_gram, noise, scores)
         even = odd
     else:
