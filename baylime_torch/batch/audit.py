@@ -20,7 +20,7 @@ from ..progress import progress_bar
 from ..views.tables import printable
 from .folder import Folder
 from .overlap import default_workers
-from .plan import Item
+from .plan import FIGURE_SUFFIX, Item
 from .ranks import Rank
 from .resume import Work, differences, identity_of, sort_out
 from .run import compiling_pays, drawing, explain_into
@@ -106,7 +106,7 @@ def audit(request: Request, explainer: BayLime, rank: Rank, echo: Callable[[str]
                 if figures:
                     draw(result)
                 if few:
-                    say("", *_describe(item, result, figures), "")
+                    say("", *_describe(item, result, figures))
             advance(cause is not None)
         _tidy(folder, litter, rank)
     left = len(work.todo) - explained - len(failures)
@@ -169,9 +169,9 @@ def _plan(request: Request, work: Work, rank: Rank, compiled: bool, folder: Fold
 
 def _describe(item: Item, result: Path, figure: bool) -> list[str]:
     explanation = load(result)
-    files = f"{result} and {result.with_suffix('.png').name}" if figure else str(result)
+    drawn = [f"Figure: {result.with_suffix(FIGURE_SUFFIX)}"] * figure
     title = f"{item.name} (seed {explanation.settings.seed})"
-    return [title, *str(explanation).splitlines(), f"Saved as {files}"]
+    return [title, *str(explanation).splitlines(), f"Saved:  {result}", *drawn]
 
 
 def _hopeless(failures: Sequence[tuple[Item, str]]) -> bool:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ..files import PARTIAL_SUFFIX, write_atomically
+from .plan import FIGURE_SUFFIX, NOTES
 
 _LONGEST_NAME = 240  # bytes; file systems allow 255, with the suffix
 
@@ -53,10 +54,9 @@ class Folder:
     path: Path
 
     def result(self, name: str) -> Path:
-        """Return where an image's explanation goes. Its figure has the suffix .png."""
+        """Return where an image's explanation goes."""
         file = self.path / name
-        stem = os.fsencode(file.name)
-        if len(stem) > _LONGEST_NAME:
+        if len(os.fsencode(file.name)) > _LONGEST_NAME:
             file = file.with_name(f"{file.name[:48]}-{key(file.name)}")
         return file.with_name(f"{file.name}.baylime")
 
@@ -80,7 +80,7 @@ class Folder:
     def remove_result(self, name: str) -> None:
         """Remove an outdated result and its figure."""
         if (result := self.result(name)).exists():
-            result.with_suffix(".png").unlink(missing_ok=True)
+            result.with_suffix(FIGURE_SUFFIX).unlink(missing_ok=True)
             result.unlink(missing_ok=True)
 
     def claim(self, run: dict[str, Any]) -> None:
@@ -101,14 +101,14 @@ class Folder:
 
     def read_all(self, kind: str) -> Iterator[dict[str, Any]]:
         """Yield every note of a kind: "run", "command", "image" or "failure"."""
-        return filter(None, map(_read, sorted((self.path / "_notes" / kind).glob("*.json"))))
+        return filter(None, map(_read, sorted((self.path / NOTES / kind).glob("*.json"))))
 
     def partial_files(self) -> list[Path]:
         """Return the files that are being written, or were when a process was killed."""
         return list(self.path.rglob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"))
 
     def _file(self, kind: str, name: str) -> Path:
-        return self.path / "_notes" / kind / f"{key(name)}.json"
+        return self.path / NOTES / kind / f"{key(name)}.json"
 
 
 def key(text: str) -> str:

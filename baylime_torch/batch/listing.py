@@ -64,43 +64,51 @@ def _rows(file: Path) -> Rows:
         stripped = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
         return [(line, cells) for line, cells in stripped if any(cells)]
 
-    def merit(delimiter: str) -> tuple[bool, int]:
+    def merit(delimiter: str) -> tuple[int, int]:
         head = split(text[:20_000], delimiter)[:_SCANNED_ROWS]
-        named = any(_path_column(cells) is not None for _, cells in head)
-        return named, sum(_has_suffix(cells[0]) for _, cells in head)
+        at = _header_row(head)
+        return 0 if at is None else len(head[at][1]), sum(_has_suffix(c[0]) for _, c in head)
 
     try:
         rows = split(text, max(",;\t|", key=merit))
     except csv.Error as error:
         raise ValueError(f"Cannot read {file}: {error}. Look for an unclosed quote.") from None
-    for line, cells in rows:
-        # An unclosed quote swallows the rows that follow it.
-        if line == rows[-1][0] and "\n" in cells[-1] and text.count('"') % 2:
-            raise ValueError(f"{file} has an unclosed quote. Close it.")
+    # An unclosed quote swallows the rows that follow it.
+    if rows and "\n" in rows[-1][1][-1] and text.count('"') % 2:
+        raise ValueError(f"{file} has an unclosed quote. Close it.")
     return rows
 
 
 def _columns(file: Path, rows: Rows) -> tuple[int, int, int | None]:
     """Return the first row of data, and the columns of the path and of the target."""
-    for at, (_, cells) in enumerate(rows[:_SCANNED_ROWS]):
-        if (path_at := _path_column(cells)) is not None and (
-            len(cells) > 1 or all(len(other) == 1 for _, other in rows[at + 1 : at + 2])
-        ):
-            words = [_word(cell) for cell in cells]
-            found = [i for i, word in enumerate(words) if word == "target"] or [
-                i for i, word in enumerate(words) if _TARGET_COLUMN.fullmatch(word)
-            ]
-            if len(found) > 1:
-                raise ValueError(
-                    f"{file} has the columns {' and '.join(cells[i] for i in found)}. "
-                    "Name the one to explain target."
-                )
-            return at + 1, path_at, found[0] if found else None
-    if _has_suffix(rows[0][1][0]):
-        return 0, 0, 1
-    raise ValueError(
-        f"{file} has no column named path. Start it with the header path,target, or leave it out."
-    )
+    at = _header_row(rows)
+    if at is None:
+        if _has_suffix(rows[0][1][0]):
+            return 0, 0, 1
+        raise ValueError(
+            f"{file} has no column named path. Give it the header path,target, or leave it out."
+        )
+    cells = rows[at][1]
+    words = [_word(cell) for cell in cells]
+    found = [i for i, word in enumerate(words) if word == "target"] or [
+        i for i, word in enumerate(words) if _TARGET_COLUMN.fullmatch(word)
+    ]
+    if len(found) > 1:
+        raise ValueError(
+            f"{file} has the columns {' and '.join(cells[i] for i in found)}. Name the one to "
+            "explain target."
+        )
+    return at + 1, _path_column(cells) or 0, found[0] if found else None
+
+
+def _header_row(rows: Rows) -> int | None:
+    """Return the fullest row that names a path column. A title or a class may be "Images" too."""
+    named = [
+        (at, sum(map(bool, cells)))
+        for at, (_, cells) in enumerate(rows[:_SCANNED_ROWS])
+        if _path_column(cells) is not None and not any(map(_has_suffix, cells))
+    ]
+    return max(named, key=lambda pair: pair[1])[0] if named else None
 
 
 def _path_column(cells: list[str]) -> int | None:

@@ -115,7 +115,7 @@ def _fetchers(images: Any) -> Iterable[Callable[[], Any]]:
 
     def fetch(index: int) -> Any:
         with lock:
-            return images[index]
+            return images[index]  # type: ignore[index]
 
     return (functools.partial(fetch, index) for index in range(len(images)))
 
@@ -131,7 +131,8 @@ def _unpack(job: _Job, use_labels: bool) -> Any:
         image, label = image[:2]
     if isinstance(image, Item):
         job.name, job.relative, job.target = image.name, image.relative, image.target or job.target
-        image, label = image.path, image.target
+        label = image.target
+        image = image.path
     elif isinstance(image, str | os.PathLike):
         job.name, job.relative = os.fspath(image), Path(image).name
     if use_labels:

@@ -15,6 +15,8 @@ from ..files import PathLike
 from .listing import read_listing
 
 MAX_IMAGES = 5_000_000
+NOTES = "_baylime"  # the folder of a run's own notes
+FIGURE_SUFFIX = ".baylime.png"
 SITE_MARK = ".baylime-report"  # in a folder of a report's pictures, which are no inputs
 
 # With formats that cannot be read, so that they are reported as failures and not passed over.
@@ -139,7 +141,7 @@ def _walk(folder: Path, walked: set[Path]) -> Iterator[Path]:
     with os.scandir(folder) as scan:
         entries = sorted(scan, key=lambda entry: (entry.is_symlink(), entry.name))
     for entry in entries:
-        if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
+        if entry.name.startswith(".") or entry.name in (NOTES, "__MACOSX", "lost+found"):
             continue
         if entry.is_dir():
             yield from _walk(folder / entry.name, walked)
@@ -148,8 +150,9 @@ def _walk(folder: Path, walked: set[Path]) -> Iterator[Path]:
 
 
 def _is_output(path: Path) -> bool:
-    figure = path.suffix == ".png" and os.path.exists(path.with_suffix(".baylime"))
-    return figure or path.suffix == ".baylime" or os.path.exists(path.parent / SITE_MARK)
+    return path.name.endswith((".baylime", FIGURE_SUFFIX)) or os.path.exists(
+        path.parent / SITE_MARK
+    )
 
 
 def _is_image(path: Path) -> bool:

@@ -7,17 +7,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
-from torch import nn
+from scipy.special import expit, logit
 
 from ..explainer import BayLime
 from ..explanation import load
 from ..record import library_versions
+from ..sampling.session import Session
 from .folder import Folder, key
 from .plan import Item, full_name
 
 # Files count by their content, and the others do not bear on a result.
 _NOT_COMPARED = ("weights", "labels", "device", "progress")
+_ROUNDING = 0.05  # between two kinds of GPU, in log-odds or as a share of a value
 _IN_WORDS = {
     "weights": "other model weights",
     "labels": "other class names",
@@ -48,6 +51,8 @@ def identity_of(explainer: BayLime, options: Mapping[str, Any]) -> dict[str, Any
         "device": explainer.runner.device.type,
         "weights": weights,
         "labels": key(repr(explainer.model.labels)),
+        "task": explainer.model.task,
+        "returns": explainer.model.returns,
         "version": library_versions()["baylime_torch"],
     }
 
@@ -79,26 +84,28 @@ def option_words(name: str, value: object) -> list[str]:
 
 
 def _behaves_otherwise(folder: Folder, explainer: BayLime) -> bool:
-    """Try a finished image again, for what no option or checksum shows."""
+    """Predict a finished image again, for what no option or checksum shows.
+
+    That is the model's code, its preprocessing, and weights that a function keeps hidden.
+    """
     for note in folder.notes("image"):
-        source = Path(note.source)
         try:
-            if not note.still_true_of(source):
+            if not note.still_true_of(Path(note.source)):
                 continue
             earlier = load(folder.result(note.name))
-            image = explainer.prepare(source, segments=earlier.segments)
+            image = explainer.prepare(note.source, segments="grid")
         except ValueError:
             continue
-        if image.digest() != earlier.settings.input_digest:
+        was = earlier.settings
+        if image.digest() != was.input_digest:
             return True
-        if isinstance(explainer.runner.net, nn.Module):
-            return False
-        # A function or an ONNX session may hide its weights.
-        again = explainer.record(image, [earlier.target], 2, earlier.settings.seed)[0]
-        scores = again.samples.scores.tolist(), earlier.samples.scores[:2].tolist()
-        return not all(
-            math.isclose(a, b, rel_tol=1e-3, abs_tol=1e-3) for a, b in zip(*scores, strict=True)
-        )
+        with explainer.runner.active(was.seed):
+            session = Session.start(explainer.runner, image, [earlier.target])
+        then, now = earlier.prediction, float(session.prediction[earlier.target])
+        if was.task == "regression":
+            return not math.isclose(then, now, rel_tol=_ROUNDING)
+        log_odds = logit(np.clip([then, expit(now)], 1e-12, 1 - 1e-12))
+        return bool(np.ptp(log_odds) > _ROUNDING)
     return False
 
 
@@ -106,7 +113,8 @@ def sort_out(folder: Folder, items: Sequence[Item]) -> Work:
     """Return which images are finished, each under the name that it has in this folder."""
     if not folder.path.exists():
         return Work(list(items))
-    work, failed = Work(), []
+    work = Work()
+    failed: list[Item] = []
     for item in items:
         item = replace(item, name=_name_in(folder, item))
         note, result = folder.note(item.name), folder.result(item.name)

@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..record import Record
 from ..sampling.loop import automatic_batch_size
 from .folder import Folder, Note, digest_of, stamp_of
 from .overlap import helpers, overlap
-from .plan import Item, image_seed
+from .plan import FIGURE_SUFFIX, Item, image_seed
 
 # Compiling takes 7 to 16 s on an H200, and saves ResNet-50 37 ms in 1,000 calls and ViT-B/16 8.
 _CALLS_THAT_REPAY_COMPILING = 1_000_000
@@ -46,7 +46,7 @@ def explain_into(
     seed: int,
     workers: int,
     claim: Callable[[], object],
-) -> Iterator[tuple[Item, str]]:
+) -> Generator[tuple[Item, str], None, None]:
     """Write each image's result or failure, and yield it with its error, which is empty if none.
 
     `claim` is called before a result is written. A failure to write raises an OSError.
@@ -106,7 +106,7 @@ def drawing(processes: int) -> Iterator[Callable[[Path], None]]:
     with helpers(processes or 1, processes > 0) as pool:
 
         def draw(result: Path) -> None:
-            if not result.with_suffix(".png").exists():
+            if not result.with_suffix(FIGURE_SUFFIX).exists():
                 queue.append(pool.submit(_draw, result))
             while queue and queue[0].done():
                 queue.popleft().result()
@@ -117,4 +117,4 @@ def drawing(processes: int) -> Iterator[Callable[[Path], None]]:
 
 
 def _draw(result: Path) -> None:
-    load(result).plot(result.with_suffix(".png"))
+    load(result).plot(result.with_suffix(FIGURE_SUFFIX))

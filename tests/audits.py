@@ -1,0 +1,81 @@
+"""Folders of pictures, models that misbehave on request, and ways to run the command on them."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+import toys
+from click.testing import CliRunner
+
+import baylime_torch as bl
+from baylime_torch.cli import main
+
+QUICK = ("--model", "audits:model", "--samples", "32", "--segments", "grid:16", "--prior", "none")
+MODULE = ("-m", "baylime_torch", "explain", *QUICK)
+
+
+class Detector(toys.RedDetector):
+    """Gives NaN for a white picture. SIGNAL=NAME:N sends itself that signal at its Nth call."""
+
+    calls = 0
+
+    def forward(self, x):
+        Detector.calls += 1
+        name, _, at = os.environ.get("SIGNAL", "").partition(":")
+        if name and Detector.calls == int(at):
+            os.kill(os.getpid(), signal.Signals[name])
+        return super().forward(x) + torch.where(x.amin((1, 2, 3)) > 0.99, torch.nan, 0)[:, None]
+
+
+def model():
+    """A factory that BIAS, SCALE and OPAQUE in the environment change behind the options' back."""
+    net = Detector()
+    net.fc.bias.data[1] += float(os.environ.get("BIAS", 0))
+    scale, shift = float(os.environ.get("SCALE", 1)), float(os.environ.get("OPAQUE", 0))
+    return bl.Classifier(
+        (lambda x: net(x) + torch.tensor([0, shift], device=x.device)) if shift else net,
+        preprocess=lambda image: toys.tensor(image) * scale,
+        labels=["plain", "red"],
+    )
+
+
+def save_pictures(*names):
+    """Write pictures whose red cell is their position among `names`."""
+    for at, name in enumerate(names):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        toys.picture(at % 16, seed=at).save(name, "PNG")
+
+
+def numbered(count, folder="photos"):
+    names = [f"{folder}/{number:02}.png" for number in range(count)]
+    save_pictures(*names)
+    return names
+
+
+def baylime(*arguments):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def explain(*arguments):
+    return baylime("explain", *QUICK, "--no-figures", *arguments)
+
+
+def launch(*arguments, **variables):
+    """Start Python with this folder's modules at hand."""
+    env = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen([sys.executable, *arguments], env=env | variables, text=True, **pipes)
+
+
+def results(folder):
+    """The bytes of each result, by its image's name."""
+    files = Path(folder).rglob("*.baylime")
+    return {f.relative_to(folder).with_suffix("").as_posix(): f.read_bytes() for f in files}
+
+
+def written(folder):
+    """For each result, what changes if it is written again."""
+    return {f: (f.stat().st_ino, f.stat().st_mtime_ns) for f in Path(folder).rglob("*.baylime")}
