@@ -17,7 +17,7 @@ from collections import defaultdict
 import numpy as np
 import torch
 from lime import lime_image
-from scipy import stats
+from scipy import ndimage, stats
 from skimage import data
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
@@ -78,10 +78,15 @@ def lime(
     net: nn.Module, image: MaskedImage, target: int, n: int, fill: Tensor | None, seed: int
 ) -> Tensor:
     """Return the `lime` package's weights. Without a fill it uses its own, the segment mean."""
+
+    def probabilities(batch: np.ndarray) -> np.ndarray:
+        # In float32 a backdoor's probability can round to 1 for every mask.
+        return net(torch.from_numpy(batch).permute(0, 3, 1, 2)).double().softmax(1).numpy()
+
     with contextlib.redirect_stderr(io.StringIO()):  # its progress bar
         result = lime_image.LimeImageExplainer(random_state=seed).explain_instance(
             image.input.permute(1, 2, 0).numpy(),
-            lambda batch: net(torch.from_numpy(batch).permute(0, 3, 1, 2)).softmax(1).numpy(),
+            probabilities,
             labels=[target],
             top_labels=None,
             hide_color=None if fill is None else fill.permute(1, 2, 0).numpy(),
@@ -89,7 +94,8 @@ def lime(
             batch_size=128,
             segmentation_fn=lambda _: image.segments.index.numpy(),
         )
-    return torch.tensor([weight for _, weight in sorted(result.local_exp[target])])
+    weights = torch.tensor([weight for _, weight in sorted(result.local_exp[target])])
+    return weights if weights.any() else weights + 1  # all segments tie, which scores as chance
 
 
 def one_model(seed: int, moving: bool, n_images: int) -> tuple[dict[str, np.ndarray], list[float]]:
@@ -115,6 +121,10 @@ def one_model(seed: int, moving: bool, n_images: int) -> tuple[dict[str, np.ndar
     explainer = bl.BayLime(net, progress=False)
     trigger = bl.find_trigger(explainer, clean[TRAINING : TRAINING + DEFENDER], target, seed=seed)
 
+    # Most of the mask is zero. Those ties go to the pixels nearest to it, in the prior's favour.
+    alone = trigger.mask.double()
+    alone += 1e-6 * torch.from_numpy(ndimage.gaussian_filter(alone.numpy(), 2))
+
     scores, trust = defaultdict(list), []
     for at in turned[:n_images].tolist():
         image, region = explainer.prepare(stamped[at]), regions[at]
@@ -128,7 +138,7 @@ def one_model(seed: int, moving: bool, n_images: int) -> tuple[dict[str, np.ndar
             "Ours, no prior": both.refit(None),
             "`lime`, its fill, 1,000 samples": lime(net, image, target, 1000, None, at),
             "`lime`, our fill": lime(net, image, target, defaults.SAMPLES, image.fill, at),
-            "Prior alone, by segment": parts.sum(trigger.mask) / parts.areas,
+            "Prior alone, by segment": parts.sum(alone) / parts.areas,
             "Segments ranked by true overlap": parts.sum(region) / parts.areas,
             f"{OURS}, {FEW} samples": both.refit(trigger, n_samples=FEW),
             f"Ours, no prior, {FEW} samples": both.refit(None, n_samples=FEW),
@@ -136,7 +146,7 @@ def one_model(seed: int, moving: bool, n_images: int) -> tuple[dict[str, np.ndar
         }
         for name, weights in methods.items():
             scores[name].append(bl.metrics.localisation(weights, region, segments=parts))
-        scores["Prior alone, by pixel"].append(bl.metrics.localisation(trigger.mask, region))
+        scores["Prior alone, by pixel"].append(bl.metrics.localisation(alone, region))
     accuracy = float((guesses == labels[held]).double().mean())
     facts = [accuracy, len(turned) / len(others), trigger.success_rate, trigger.size]
     means = {name: np.mean(values, 0) for name, values in scores.items()}
@@ -146,7 +156,7 @@ def one_model(seed: int, moving: bool, n_images: int) -> tuple[dict[str, np.ndar
 def interval(differences: np.ndarray) -> str:
     mean = differences.mean()
     half = stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
-    return f"{mean:+.2f} ({mean - half:+.2f}, {mean + half:+.2f})"
+    return f"{mean:+z.3f} ± {half:.3f}"
 
 
 def report(runs: list[tuple[dict[str, np.ndarray], list[float]]]) -> None:
@@ -161,7 +171,7 @@ def report(runs: list[tuple[dict[str, np.ndarray], list[float]]]) -> None:
         ours = table[f"{OURS}, {FEW} samples" if name.endswith(f" {FEW} samples") else OURS]
         gaps = ["" if values is ours else interval(gap) for gap in (ours - values).T]
         iou, distance = values.mean(0)
-        print(f"| {name} | {iou:.2f} | {gaps[0]} | {distance:.2f} | {gaps[1]} |", flush=True)
+        print(f"| {name} | {iou:.3f} | {gaps[0]} | {distance:.2f} | {gaps[1]} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ GRID = cells(12, 3).numpy()
 ONES = np.ones((12, 12, 3))
 EFFECTS = np.array([2.0, -1.4, 0.9, 0.1, -0.5, 0.3, 1.2, -0.2, 0.7])
 ALL_MASKS = np.array(list(itertools.product([1, 0], repeat=9)))
+PLACES = 2 ** np.arange(9)[::-1]
 
 
 def of_masks(z):
@@ -168,16 +169,14 @@ def test_is_more_accurate_than_lime():
 
 @pytest.mark.parametrize("count", [3, 9])
 def test_intervals_cover_the_weights_of_a_rough_model(count):
-    table = of_masks(ALL_MASKS)[:, 1] + noise(512).numpy() / 5
-
-    def fn(batch):
-        return table[
-            511 - batch[:, ::4, ::4, 0].reshape(-1, 9).astype(int) @ 2 ** np.arange(9)[::-1]
-        ]
-
     weights = np.exp(-8 * (1 - np.sqrt(ALL_MASKS.mean(1))) ** 2)
     covered, widths = [], []
-    for seed in range(8):
+    for seed in range(40):
+        table = of_masks(ALL_MASKS)[:, 1] + noise(512, seed=seed).numpy() / 5
+
+        def fn(batch, table=table):
+            return table[511 - batch[:, ::4, ::4, 0].reshape(-1, 9).astype(int) @ PLACES]
+
         result = explain(fn=fn, labels=[0], explainer={"random_state": seed}, num_features=count)
         kept, low, high = map(np.array, zip(*result.intervals(0), strict=True))
         assert kept.tolist() == [segment for segment, _ in result.local_exp[0]]
