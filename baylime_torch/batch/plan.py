@@ -150,9 +150,8 @@ def _walk(folder: Path, walked: set[Path]) -> Iterator[Path]:
 
 
 def _is_output(path: Path) -> bool:
-    return path.name.endswith((".baylime", FIGURE_SUFFIX)) or os.path.exists(
-        path.parent / SITE_MARK
-    )
+    in_report = os.path.exists(path.parent / SITE_MARK)
+    return in_report or path.name.endswith((".baylime", FIGURE_SUFFIX))
 
 
 def _is_image(path: Path) -> bool:
