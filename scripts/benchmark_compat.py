@@ -28,26 +28,28 @@ def network(net: torch.nn.Module, batch: np.ndarray) -> np.ndarray:
 
 
 def nearly_free(batch: np.ndarray) -> np.ndarray:
-    pixels = torch.from_numpy(batch[:, ::32, ::32].reshape(len(batch), -1, 7)) / 64
+    step = batch.shape[1] // 7
+    pixels = torch.from_numpy(batch[:, ::step, ::step].reshape(len(batch), -1, 7)) / 64
     return pixels.mean(1).softmax(1).numpy()
 
 
 def speed(folder: Path, count: int) -> None:
     paths = sorted(p for p in folder.iterdir() if p.suffix.lower() in (".png", ".jpg", ".jpeg"))
-    photos = [np.array(bl.read_image(path).resize((224, 224))) for path in paths[:count]]
     resnet = partial(network, bl.load_classifier("timm:resnet18.a1_in1k").net.eval())
-    print("| classifier_fn | lime, s | ours, s | ratio |\n|---|---|---|---|")
-    for name, function in (("nearly free", nearly_free), ("ResNet-18", resnet)):
+    print("| classifier_fn | Pixels | lime, s | ours, s | ratio |\n|---|---|---|---|---|")
+    functions = {"ResNet-18": resnet, "Nearly free": nearly_free}
+    for name, side in (("ResNet-18", 224), ("Nearly free", 224), ("Nearly free", 28)):
+        photos = [np.array(bl.read_image(path).resize((side, side))) for path in paths[:count]]
         seconds = np.zeros(2)
         for at, photo in enumerate([photos[0], *photos]):
             for column, module in enumerate((theirs, ours)):
                 explain = module.LimeImageExplainer(random_state=0).explain_instance
                 start = time.perf_counter()
                 with contextlib.redirect_stderr(io.StringIO()):  # lime's progress bar
-                    explain(photo, function, num_samples=1000 if at else 20)
+                    explain(photo, functions[name], num_samples=1000 if at else 20)
                 seconds[column] += (time.perf_counter() - start) * bool(at)  # the first warms up
         slow, fast = seconds / len(photos)
-        print(f"| {name} | {slow:.2f} | {fast:.2f} | {slow / fast:.2f} |")
+        print(f"| {name} | {side}² | {slow:.2f} | {fast:.2f} | {slow / fast:.2f} |")
 
 
 def accuracy(folder: Path, count: int) -> None:

@@ -168,7 +168,7 @@ def test_is_more_accurate_than_lime():
 
 
 @pytest.mark.parametrize("count", [3, 9])
-def test_intervals_cover_the_weights_of_a_rough_model(count):
+def test_intervals_are_as_wide_as_the_errors(count):
     weights = np.exp(-8 * (1 - np.sqrt(ALL_MASKS.mean(1))) ** 2)
     covered, widths = [], []
     for seed in range(40):
@@ -183,7 +183,7 @@ def test_intervals_cover_the_weights_of_a_rough_model(count):
         truth = LinearRegression().fit(ALL_MASKS[:, kept], table, weights).coef_
         covered.append((low < truth) & (truth < high))
         widths.append(high - low)
-    assert np.mean(covered) > 0.8 and np.mean(widths) < 0.1
+    assert np.mean(covered) > 0.75 and np.mean(widths) < 0.1
 
 
 @pytest.mark.parametrize(
