@@ -1,0 +1,62 @@
+"""A photo and its segments as the parts of an SVG drawing."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+from skimage.measure import find_contours
+
+from .plot import _deepest_point
+
+_SMALLEST, _LARGEST = 160, 512  # pixels along the longer side
+
+
+def drawing(photo: NDArray[np.uint8], index: NDArray[Any]) -> dict[str, Any]:
+    """Return an (H, W, 3) photo and its (H, W) segment positions, ready for JSON.
+
+    Returns:
+        `photo` as a data URL; the drawing's `width` and `height`, in half pixels so that every
+        coordinate is whole; `outside`, the path around what is in no segment; and `regions`: for
+        each segment in the picture its position, path, a place for its number, and area.
+    """
+    side = max(index.shape)
+    # Enlarging by a whole factor keeps the outlines of single pixels square.
+    scale = min(-(-_SMALLEST // side), _LARGEST / side)
+    height, width = (max(1, round(n * scale)) for n in index.shape)
+    resample = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
+    picture = Image.fromarray(np.ascontiguousarray(photo)).resize((width, height), resample)
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=92, subsampling=0)
+    labels = Image.fromarray(index.astype(np.int32)).resize(picture.size, Image.Resampling.NEAREST)
+    index = np.asarray(labels)
+
+    regions = []
+    for position, box in enumerate(ndimage.find_objects(index + 1)):
+        if box is not None:
+            inside, top, left = index[box] == position, box[0].start, box[1].start
+            y, x = _deepest_point(inside)
+            place = 2 * (left + x) + 1, 2 * (top + y) + 1
+            regions.append([position, _path(inside, top, left), *place, int(inside.sum())])
+    return {
+        "photo": f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}",
+        "width": 2 * width,
+        "height": 2 * height,
+        "outside": _path(index < 0, 0, 0),
+        "regions": regions,
+    }
+
+
+def _path(inside: NDArray[np.bool_], top: int, left: int) -> str:
+    """Return the SVG path around the true pixels, holes included, for the even-odd rule."""
+    parts = []
+    for contour in find_contours(np.pad(inside, 1), 0.5):
+        points = (2 * contour[:, ::-1] + (2 * left - 1, 2 * top - 1)).round().astype(int)
+        steps = np.diff(points, axis=0)
+        turns = np.flatnonzero(np.r_[True, (steps[1:] != steps[:-1]).any(1)])
+        lines = " ".join(map(str, np.diff(points[turns], axis=0).ravel().tolist()))
+        parts.append(f"M{points[0, 0]} {points[0, 1]}l{lines.replace(' -', '-')}z")
+    return "".join(parts)

@@ -1,0 +1,187 @@
+"use strict";
+// Every weight, interval and R² was computed in Python. This only looks them up and draws them.
+const $ = (id) => document.getElementById(id);
+const data = JSON.parse($("data").textContent);
+const sliders = ["samples", "width", "prior"].map($);
+const savedFit = data.fits[data.saved];
+const [factor, quantity, unit] = {
+  probability: [100, "probability", " percentage points"],
+  log_odds: [1, "log-odds", ""],
+  value: [1, "predicted value", ""],
+}[data.output];
+const NUMBERED = 5;
+
+let fit, order, rows; // the fit on show, its segments by size, and each one's bar
+let picture = data.firstPicture;
+let chosen = null;
+
+function add(parent, tag, attributes = {}, text = "") {
+  const node = document.createElementNS(parent.namespaceURI, tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.textContent = text;
+  return parent.appendChild(node);
+}
+
+function signed(value) {
+  const size = Math.abs(value * factor);
+  if (!size) return "0";
+  const digits = size < 1e-3 || size >= 1e6 ? size.toExponential(2) : size.toFixed(Math.max(0, 2 - Math.floor(Math.log10(size))));
+  return (value < 0 ? "−" : "+") + digits;
+}
+
+const bySize = (f) => [...f.weight.keys()].sort((a, b) => Math.abs(f.weight[b]) - Math.abs(f.weight[a]));
+const certain = (s) => fit.low[s] > 0 || fit.high[s] < 0;
+const inert = (s) => !fit.low[s] && !fit.high[s];
+
+function describe(s) {
+  const name = `Segment ${data.labels[s]}`;
+  if (inert(s)) return `${name}: weight 0. Hiding it made no difference in these samples.`;
+  const effect = certain(s)
+    ? `Showing it ${fit.weight[s] > 0 ? "raises" : "lowers"} the ${quantity}.`
+    : `The samples cannot tell whether it raises or lowers the ${quantity}.`;
+  const before = fit === savedFit ? "" : ` Its saved weight is ${signed(savedFit.weight[s])}.`;
+  return `${name}: weight ${signed(fit.weight[s])}${unit}, 95% interval ${signed(fit.low[s])} to ${signed(fit.high[s])}. ${effect}${before}`;
+}
+
+function drawPictures() {
+  const { photo, width, height, outside, regions, slice } = data.pictures[picture];
+  // The saved scale stays unless it is exceeded, so that shrinking weights are seen to fade.
+  const limit = Math.max(...fit.weight.map(Math.abs), ...savedFit.weight.map(Math.abs)) || 1;
+  for (const svg of [$("photo"), $("map")]) {
+    svg.replaceChildren();
+    svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+    for (const [s, d] of regions) {
+      const path = add(svg, "path", { d, class: "region", "data-segment": s });
+      const shade = Math.round(((1 + fit.weight[s] / limit) / 2) * (data.palette.length - 1));
+      if (svg.id === "map") path.style.fill = data.palette[shade];
+    }
+    add(svg, "path", { d: outside, class: "outside" });
+    add(svg, "image", { href: photo, width, height });
+  }
+  const unsure = regions.filter(([s]) => !certain(s) && !inert(s));
+  add($("map"), "path", { d: unsure.map(([, d]) => d).join(""), class: "hatched" });
+  for (const svg of [$("photo"), $("map")]) for (const _ of ["dark", "light"]) add(svg, "path", { class: "chosen" });
+  const top = order.slice(0, NUMBERED).filter((s) => fit.weight[s]);
+  for (const [s, , x, y] of regions) {
+    if (top.includes(s)) add($("map"), "text", { x, y, "font-size": Math.max(width, height) / 26 }, data.labels[s]);
+  }
+  if ($("slice")) {
+    $("slice").value = picture;
+    $("slice-value").textContent = slice;
+    $("slice").setAttribute("aria-valuetext", slice);
+  }
+}
+
+function drawBars() {
+  const left = Math.min(0, ...fit.low, ...savedFit.low);
+  const span = Math.max(0, ...fit.high, ...savedFit.high) - left || 1;
+  const place = (a, b) => `left:${(100 * (Math.min(a, b) - left)) / span}%;width:${(100 * Math.abs(b - a)) / span}%`;
+  $("bars").replaceChildren();
+  rows = [];
+  for (const s of order) {
+    const attributes = { id: `bar-${s}`, class: "row", role: "option", "aria-label": describe(s), "data-segment": s };
+    const row = (rows[s] = add($("bars"), "div", attributes));
+    add(row, "span", {}, data.labels[s]);
+    const track = add(row, "span", { class: "track" });
+    add(track, "i", { class: "zero", style: place(0, 0) });
+    const look = (fit.weight[s] < 0 ? "negative" : "positive") + (certain(s) ? "" : " unsure");
+    if (!inert(s)) {
+      add(track, "i", { class: look, style: place(0, fit.weight[s]) });
+      add(track, "i", { class: "whisker", style: place(fit.low[s], fit.high[s]) });
+    }
+    add(row, "span", {}, signed(fit.weight[s]));
+  }
+}
+
+const regionIn = (p, s) => data.pictures[p].regions.find(([at]) => at === s);
+
+function choose(s, scroll) {
+  rows[chosen]?.removeAttribute("aria-selected");
+  chosen = s;
+  const region = regionIn(picture, s);
+  for (const path of document.querySelectorAll(".chosen")) path.setAttribute("d", region?.[1] ?? "");
+  if (s === null) {
+    $("bars").removeAttribute("aria-activedescendant");
+    $("readout").textContent = "Point at a segment or its bar to read its weight. By keyboard, tab to the list and use the arrow keys.";
+    return;
+  }
+  const [list, row] = [$("bars"), rows[s]];
+  row.setAttribute("aria-selected", "true");
+  list.setAttribute("aria-activedescendant", row.id);
+  $("readout").textContent = describe(s) + (region ? "" : " It is not in the picture shown.");
+  // Not scrollIntoView, which would also move the page from under the pointer.
+  if (scroll) list.scrollTop = Math.min(row.offsetTop, Math.max(list.scrollTop, row.offsetTop + row.offsetHeight - list.clientHeight));
+}
+
+function chooseBar(s, scroll) {
+  if (!regionIn(picture, s)) {
+    const areas = data.pictures.map((_, p) => regionIn(p, s)?.[4] ?? 0);
+    if (areas.some(Boolean)) picture = areas.indexOf(Math.max(...areas));
+    drawPictures();
+  }
+  choose(s, scroll);
+}
+
+function describeFit() {
+  if (order.every(inert)) return "Every weight is zero: the model gave the same answer whatever was hidden, so R² is undefined.";
+  const sure = `${order.filter(certain).length} of ${order.length} segments clearly raise or lower the ${quantity}.`;
+  if (fit.r2 === null) return `R² is undefined: too few samples count at these settings to check the fit. ${sure}`;
+  const verdict = fit.r2 >= 0.7 ? "most" : fit.r2 >= 0.3 ? "only part" : fit.r2 > 0 ? "little" : "none";
+  return `R² = ${fit.r2.toFixed(2)}: the weights account for ${verdict} of how the model responds to hiding (1 would be all of it). ${sure}`;
+}
+
+function describeState(at) {
+  if (fit === savedFit) return "This is the explanation as it was saved.";
+  const top = bySize(savedFit).slice(0, NUMBERED);
+  const kept = top.filter((s) => fit.weight[s] && order.indexOf(s) < top.length).length;
+  const forced = at[2] > data.saved[2] ? " The prior is forced on a plain linear fit, so the intervals hold only if it is right." : "";
+  return `A what-if: ${kept} of the saved top ${top.length} segments stay on top.${forced}`;
+}
+
+function update(moved) {
+  let at = sliders.map((slider) => slider.valueAsNumber);
+  if (!data.fits[at] || moved === undefined) at = data.saved.map((step, axis) => (axis === moved ? at[axis] : step));
+  sliders.forEach((slider, axis) => {
+    slider.value = at[axis];
+    slider.setAttribute("aria-valuetext", data.steps[axis][at[axis]]);
+    $(`${slider.id}-value`).textContent = data.steps[axis][at[axis]];
+  });
+  fit = data.fits[at];
+  order = bySize(fit);
+  $("fit").textContent = describeFit();
+  $("state").textContent = describeState(at);
+  drawPictures();
+  drawBars();
+  choose(chosen, false);
+}
+
+// Not pointerover, which also fires when the list scrolls under a resting pointer.
+for (const type of ["pointermove", "pointerdown"]) {
+  document.addEventListener(type, ({ target }) => {
+    const node = target.closest?.("[data-segment]");
+    if (!node || Number(node.dataset.segment) === chosen) return;
+    if (node.matches(".row")) chooseBar(Number(node.dataset.segment), false);
+    else choose(Number(node.dataset.segment), true);
+  });
+}
+$("bars").addEventListener("focus", () => chosen === null && chooseBar(order[0], true));
+$("bars").addEventListener("keydown", (event) => {
+  const step = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: Infinity, Home: -Infinity }[event.key];
+  if (event.key === "Escape") choose(null);
+  if (!step) return;
+  event.preventDefault();
+  chooseBar(order[Math.max(0, Math.min(order.length - 1, order.indexOf(chosen) + step))], true);
+});
+sliders.forEach((slider, axis) => slider.addEventListener("input", () => update(axis)));
+$("reset").addEventListener("click", () => update());
+$("slice")?.addEventListener("input", () => {
+  picture = $("slice").valueAsNumber;
+  drawPictures();
+  choose(chosen, false);
+});
+update();
+
+// In a notebook, the frame follows the page's height.
+if (window.frameElement) {
+  new ResizeObserver(() => (frameElement.style.height = `${document.body.offsetHeight + 2}px`)).observe(document.body);
+}
