@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..explanation import Explanation
-from ..image.arrays import as_tensor, resize
+from ..image.arrays import as_tensor
 from ..image.masked import Crop
 from ..image.segments import Segments
 from ..priors.maps import segment_sums
@@ -21,38 +21,35 @@ Partition = Any
 
 def partition_of(segments: Partition, *attributions: Attribution) -> Segments | None:
     """Return the given segments, or else those of the first `Explanation`, if there is one."""
-    for source in (segments, *attributions):
-        if isinstance(source, Explanation):
-            return source.partition
-        if source is segments and source is not None:
-            if isinstance(source, Segments):
-                return source
-            if np.ndim(source) < 2 or as_tensor(source).double().frac().any():
-                raise ValueError("segments must be a map of whole numbers, or an Explanation.")
-            return Segments.from_labels(as_tensor(source))
-    return None
+    if segments is None:
+        segments = next((a for a in attributions if isinstance(a, Explanation)), None)
+    if isinstance(segments, Explanation):
+        return segments.partition
+    if segments is None or isinstance(segments, Segments):
+        return segments
+    if np.ndim(segments) < 2 or as_tensor(segments).double().frac().any():
+        raise ValueError("segments must be a map of whole numbers, or an Explanation.")
+    return Segments.from_labels(as_tensor(segments))
 
 
 def weights_of(
     attribution: Attribution, segments: Segments | None = None, crop: Crop | None = None
 ) -> Tensor:
-    """Return float64 weights: (S,) for segments, or else one for each entry of the map.
+    """Return float64 weights: (S,) for segments, or else one for each pixel of the map.
 
     A heat map is summed over each segment. One that is already constant on every segment, as
     Captum's Lime and `Explanation.heatmap` return, holds the weights themselves.
     """
-    if isinstance(attribution, Explanation) and segments is not None:
-        own = attribution.partition.index
-        if not own.equal(segments.index):
-            per_pixel = resize(attribution.prior_map(), tuple(segments.index.shape))
-            return segments.sum(per_pixel)
+    explained = attribution.partition if isinstance(attribution, Explanation) else None
+    if explained and segments and not explained.index.equal(segments.index):
+        return segment_sums(attribution.prior_map(), segments)
     if isinstance(attribution, Weighted):
         attribution = attribution.weights
     values = as_tensor(attribution).double()
     if not values.numel() or not values.isfinite().all():
         raise ValueError("The attribution is empty or holds NaN or infinity. Give finite numbers.")
     if segments is None:
-        return values.flatten()
+        return _without_channels(values).flatten()
     if sum(n > 1 for n in values.shape) <= 1 and values.numel() != segments.index.numel():
         if values.numel() != len(segments):
             raise ValueError(
@@ -62,6 +59,14 @@ def weights_of(
         return values.flatten()
     painted = _painted(values, segments)
     return segment_sums(values, segments, crop) if painted is None else painted
+
+
+def _without_channels(values: Tensor) -> Tensor:
+    """Add up a map's first or last axis, if it is short enough to hold colours."""
+    values = values.squeeze()
+    if values.ndim > 2 and min(values.shape[0], values.shape[-1]) <= 4:
+        return values.sum(0 if len(values) <= 4 else -1)
+    return values
 
 
 def _painted(values: Tensor, segments: Segments) -> Tensor | None:

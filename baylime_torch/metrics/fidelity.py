@@ -1,0 +1,164 @@
+"""Whether weights predict what the model does when segments are hidden.
+
+Each function takes a game and (S,) weights w, not all zero. f(z) is the output under mask z.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import limits
+from ..image.fills import FillLike
+from .attribution import ranking
+from .game import Game
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The output as segments are hidden or shown one by one, the most positive first.
+
+    Attributes:
+        values: (S + 1,) outputs, after 0 to S segments.
+        pixels: (S + 1,) shares of the segmented pixels that those steps have changed.
+    """
+
+    values: Tensor
+    pixels: Tensor
+
+    @property
+    def area(self) -> float:
+        """The area under the curve by trapezoids, with each step 1 / S wide."""
+        return float(torch.trapezoid(self.values)) / (len(self.values) - 1)
+
+    @property
+    def area_by_pixels(self) -> float:
+        """The area with each step as wide as its segment: for comparing across segmentations."""
+        return float(torch.trapezoid(self.values, self.pixels))
+
+    def __float__(self) -> float:
+        return self.area
+
+    def __repr__(self) -> str:
+        return f"Curve(area={self.area:.4g}, steps={len(self.values) - 1})"
+
+
+def deletion(game: Game, weights: Tensor, *, fill: FillLike = "black") -> Curve:
+    """Return the output as segments are hidden. A lower area is better."""
+    top = _leading(weights)
+    return Curve(game.values(~top, fill), _pixels(game, top))
+
+
+def insertion(game: Game, weights: Tensor, *, fill: FillLike = "blur") -> Curve:
+    """Return the output as segments are shown, starting from the fill. A higher area is better."""
+    top = _leading(weights)
+    return Curve(game.values(top, fill), _pixels(game, top))
+
+
+def faithfulness_correlation(
+    game: Game,
+    weights: Tensor,
+    *,
+    share: float = 0.2,
+    n_samples: int = 100,
+    seed: int = 0,
+    fill: FillLike = "gray",
+) -> float:
+    """Return Pearson's r of Σ_{j∈A} wⱼ with f(all) − f(all but A). Higher is better.
+
+    A runs over `n_samples` random sets, each a `share` of the segments.
+    """
+    hidden = _draws(game, n_samples, seed).argsort(1) < _count(game, share)
+    drops = game.whole - game.values(~hidden, fill)
+    return correlation(hidden.double() @ weights, drops)
+
+
+def infidelity(
+    game: Game,
+    weights: Tensor,
+    *,
+    rescale: bool = True,
+    n_samples: int = 100,
+    seed: int = 0,
+    fill: FillLike = "gray",
+) -> float:
+    """Return the mean of (β Σ_{j∈A} wⱼ − (f(all) − f(all but A)))². Lower is better.
+
+    A holds each segment with probability ½. β is the best factor that is not negative, since most
+    maps have no units; without `rescale` it is 1.
+    """
+    hidden = _draws(game, n_samples, seed) < 0.5
+    drops = game.whole - game.values(~hidden, fill)
+    guesses = hidden.double() @ weights
+    if rescale:
+        guesses *= (guesses @ drops / (guesses @ guesses)).nan_to_num(0.0).clamp_min(0)
+    return float((guesses - drops).square().mean())
+
+
+def comprehensiveness(
+    game: Game, weights: Tensor, *, share: float = 0.3, fill: FillLike = "gray"
+) -> float:
+    """Return f(all) − f(all but the top `share` of segments). Higher is better."""
+    return game.whole - float(game.values(ranking(weights)[None] >= _count(game, share), fill))
+
+
+def sufficiency(
+    game: Game, weights: Tensor, *, share: float = 0.3, fill: FillLike = "gray"
+) -> float:
+    """Return f(all) − f(the top `share` of segments alone). Lower is better."""
+    return game.whole - float(game.values(ranking(weights)[None] < _count(game, share), fill))
+
+
+def monotonicity(game: Game, weights: Tensor, *, fill: FillLike = "gray") -> float:
+    """Return the share of insertion steps that gain no less than the next. Higher is better."""
+    gains = insertion(game, weights, fill=fill).values.diff()
+    return float((gains[:-1] >= gains[1:]).double().mean())
+
+
+def auc_tp(game: Game, weights: Tensor, *, fill: FillLike = "gray") -> float:
+    """Return the area under the threshold-performance curve. Lower is better.
+
+    Performance is 1 at a deletion step where the model's decision for the target stands, else 0.
+    A regression makes no decision, nor is there one to undo for a label that is off: both are NaN.
+    """
+    top, task = _leading(weights), game.session.readout.task
+    threshold = 0.5 if game.sigmoid else 0.0
+    if task == "regression" or (task == "multilabel" and game.whole <= threshold):
+        return math.nan
+    if task == "multilabel":
+        stands = game.values(~top, fill) > threshold
+    else:
+        places = game.places(~top, fill)
+        stands = places <= places[0]
+    return Curve(stands.double(), _pixels(game, top)).area
+
+
+def correlation(a: Tensor, b: Tensor) -> float:
+    """Return Pearson's r of two vectors; NaN if either is constant but for rounding."""
+    if any(v.max() - v.min() <= 1e-12 * v.abs().max() for v in (a, b)):
+        return math.nan
+    return float(torch.stack([a, b]).corrcoef()[0, 1])
+
+
+def _leading(weights: Tensor) -> Tensor:
+    """Return (S + 1, S) masks: row k is true on the k most positive weights."""
+    return ranking(weights) < torch.arange(len(weights) + 1)[:, None]
+
+
+def _pixels(game: Game, masks: Tensor) -> Tensor:
+    areas = game.session.image.segments.areas
+    return masks.double() @ areas / areas.sum()
+
+
+def _count(game: Game, share: float) -> int:
+    if not 0 < share < 1:
+        raise ValueError(f"share is {share}. Give a fraction between 0 and 1, such as 0.3.")
+    return max(1, math.floor(share * len(game) + 1e-9))
+
+
+def _draws(game: Game, n_samples: int, seed: int) -> Tensor:
+    # A stream of its own: with the same seed, no explainer is tested on the masks that it saw.
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[0xF1DE]))
+    return torch.from_numpy(rng.random((limits.check_samples(n_samples, len(game)), len(game))))
