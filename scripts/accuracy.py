@@ -29,7 +29,7 @@ from baylime_torch.bayes.samples import kernel_weights
 from baylime_torch.metrics import kendall_w
 from baylime_torch.priors.gradients import CALLS_PER_PASS
 
-COUNTS = (64, 128, 256, 384, 512, 1024, 2048, 4096)
+COUNTS = (64, 128, 256, 384, 512, 1024, 4096)
 REFERENCE_ERROR = 0.05  # Of the converged weights themselves, relative to their length.
 
 # From a case, a number of calls, a repeat and whether the output is a probability, to weights.

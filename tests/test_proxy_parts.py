@@ -61,6 +61,8 @@ def test_splitting_pairs_matches_conditioning_on_all_masks_at_once():
         t = a * prior.rates @ b.T
         total = 1 + a @ prior.linear @ b.T
         total += prior.odd_radial * (t.sinh() - t) + prior.even_radial * t.cosh()
+        u, v = a @ prior.direction, b @ prior.direction
+        total += prior.square * (u**2).outer(v**2) + prior.cube * (u**3 - 3 * u).outer(v**3 - 3 * v)
         for products in (prior.pairs, prior.triples):
             total += (
                 a[:, products.members].prod(2)

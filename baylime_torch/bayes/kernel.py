@@ -6,7 +6,7 @@ no optimiser. Masks are coded x = ±1 and scores have unit variance. The constan
 the error on recorded and planted models (docs/estimator.md).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,37 +15,40 @@ from baylime_torch.bayes.conditioning import add_to_diagonal, conditioned, jitte
 from baylime_torch.bayes.samples import Geometry
 
 # Lengths, in mean distances from a segment to the nearest other.
-_POOLING_LENGTH = 1.1  # Over which segments share their importance.
-_SMOOTH_LENGTH = 3.0  # Over which main effects are correlated.
+_POOLING_LENGTH = 1.15  # Over which segments share their importance.
+_SMOOTH_LENGTH = 2.8  # Over which main effects are correlated.
 _PRODUCT_LENGTH = 1.3  # Over which segments interact.
 _NEIGHBOURS = 4
 
 # The first, linear fit: prior variances as shares of the odd part's, noise of the even part's.
-_FIRST_OWN = 0.35
+_FIRST_OWN = 0.33
 _FIRST_SHAPE = 0.1
 _FIRST_NOISE = 0.25
 _UNSURE = 0.05  # How much of an effect's remaining variance counts towards its importance.
 
 # Main effects: prior variances as shares of the odd part's.
 _SHAPE = 0.01
-_OWN = 0.15
-_POOLED = 0.9
-_SMOOTH = 0.37
+_OWN = 0.2
+_POOLED = 0.7
+_SMOOTH = 0.65
+_PARTNERS = 2.9  # Times the squared coefficients of the pairs that hold the segment.
 
 # Interactions and noise: prior variances as multiples of what the linear fit leaves.
-_PAIRS = 1.2
-_TRIPLES = 1.0
-_EVEN_RADIAL = 1.7
-_ODD_RADIAL = 2.0
-_EVEN_NOISE = 0.07
-_ODD_NOISE = 0.5
+_PAIRS = 1.4
+_TRIPLES = 1.2
+_EVEN_RADIAL = 1.3
+_ODD_RADIAL = 2.5
+_SQUARE = 0.06
+_CUBE = 0.03
+_EVEN_NOISE = 0.11
+_ODD_NOISE = 0.75
 
 # How a segment's part in interactions grows with its own and its neighbours' importance.
-_RATE = 1.5
-_RATE_POOLED = 0.4
+_RATE = 1.35
+_RATE_POOLED = 1.2
 _RATE_POWER = 0.9
-_PRODUCT_POOLED = 0.1
-_PRODUCT_POWER = 0.37
+_PRODUCT_POOLED = 0.28
+_PRODUCT_POWER = 0.4
 
 _FLOOR = 1e-6  # Keeps every matrix invertible where the scores are exactly linear.
 
@@ -75,8 +78,9 @@ class Products:
 class Kernel:
     """The prior covariance of the score at two masks, in two parts.
 
-        odd  = xᵀ linear x' + triples + odd_radial (sinh t − t)
-        even = 1 + pairs + even_radial cosh t,        t = Σ_j rates_j x_j x'_j
+        odd  = xᵀ linear x' + triples + odd_radial (sinh t − t) + cube (u³ − 3u)(u'³ − 3u')
+        even = 1 + pairs + even_radial cosh t + square u² u'²
+        t = Σ_j rates_j x_j x'_j,        u = direction · x
 
     The odd part changes sign with a mask's complement and the even part does not. On ±1
     masks, exp t is a Gaussian kernel with a length for each segment.
@@ -85,6 +89,7 @@ class Kernel:
         linear: (S, S) covariance of the main effects, which includes the shapes.
         shapes: (K, S) the given shapes, scaled so that their coefficients are N(0, 1).
         rates: (S,).
+        direction: (S,) the linear fit, at length 1. The powers of u let the score bend along it.
         odd_noise, even_noise: Variances of what neither part explains.
     """
 
@@ -93,10 +98,23 @@ class Kernel:
     pairs: Products
     triples: Products
     rates: Tensor
+    direction: Tensor
+    square: Tensor
+    cube: Tensor
     odd_radial: Tensor
     even_radial: Tensor
     odd_noise: Tensor
     even_noise: Tensor
+
+    def given_pairs(self, coefficients: Tensor) -> "Kernel":
+        """Return the prior once the pairs' (F,) coefficients are known.
+
+        Segments that interact strongly tend to have effects of their own.
+        """
+        extra = torch.zeros_like(self.rates)
+        for member in self.pairs.members.T:
+            extra = extra.index_add(0, member, _PARTNERS * coefficients.square())
+        return replace(self, linear=self.linear + extra.diag())
 
 
 def choose_kernel(
@@ -153,6 +171,9 @@ def choose_kernel(
         pairs=pairs,
         triples=triples,
         rates=rates,
+        direction=effects / energy.sum().sqrt(),
+        square=_SQUARE * even_variance,
+        cube=_CUBE * odd_variance,
         odd_radial=_ODD_RADIAL * odd_variance / (rate.sinh() - rate),
         even_radial=_EVEN_RADIAL * even_variance / (rate.cosh() - 1),
         odd_noise=_ODD_NOISE * odd_variance,

@@ -24,6 +24,7 @@ class Process:
         level: The constant term.
         effects: (S,) coefficients of x.
         pairs, triples: (F,) coefficients of the kernel's products.
+        square, cube: Coefficients of the kernel's powers of u.
         residuals: (N,) each score minus its prediction without it, or without its pair.
         variance: Their mean square.
         trust: (K,) each shape's coefficient over its posterior deviation.
@@ -37,6 +38,8 @@ class Process:
     effects: Tensor
     pairs: Tensor
     triples: Tensor
+    square: Tensor
+    cube: Tensor
     residuals: Tensor
     variance: Tensor
     trust: Tensor
@@ -57,7 +60,8 @@ class Process:
         x = 2 * masks.double() - 1
         rising, falling, plus, minus = self._radial(x)
         products = self.pairs @ self.kernel.pairs.at(x) + self.triples @ self.kernel.triples.at(x)
-        return self.level + x @ self.effects + products + rising @ plus + falling @ minus
+        bend = self._bend(x @ self.kernel.direction)
+        return self.level + x @ self.effects + products + bend + rising @ plus + falling @ minus
 
     def _predict_flips(self, masks: Tensor) -> tuple[Tensor, Tensor]:
         # A flip of j negates every product that holds j, and scales each exp(±t) by
@@ -78,7 +82,12 @@ class Process:
         aligned = (rising * plus).addcmul_(falling, minus, value=-1) @ self.x
         step = 2 * self.kernel.rates
         flipped = radial[:, None] * step.cosh() - x * aligned * step.sinh()
-        return scores + radial, flipped + scores[:, None] - 2 * holding.T
+        u = x @ self.kernel.direction
+        flipped += self._bend(u[:, None] - 2 * x * self.kernel.direction)
+        return scores + radial + self._bend(u), flipped + scores[:, None] - 2 * holding.T
+
+    def _bend(self, u: Tensor) -> Tensor:
+        return u * (u * (self.cube * u + self.square) - 3 * self.cube)
 
     def _radial(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return exp(t) and exp(−t), each (M, n), and their (n,) coefficients."""
@@ -105,19 +114,24 @@ def fit_process(
     pairs, triples = kernel.pairs.at(x), kernel.triples.at(x)
     rising = ((x * kernel.rates) @ x.T).exp_()
     falling = rising.reciprocal()
+    u = x @ kernel.direction
+    square, cube = u**2, u**3 - 3 * u
+    even_gram = kernel.pairs.gram(pairs).addcmul_(rising + falling, kernel.even_radial / 2)
+    even_gram.addr_(kernel.square * square, square).add_(1)
+    if even_scores is not None:
+        _, even, even_left = _solve(even_gram, kernel.even_noise, even_scores)
+        kernel = kernel.given_pairs(kernel.pairs.variances * (pairs @ even))
+
     # The radial kernel's own linear term is taken out, leaving main effects to `linear`.
     linear = kernel.linear - (kernel.odd_radial * kernel.rates).diag()
-    odd_gram = kernel.triples.gram(triples).addmm_(x @ linear, x.T)
-    odd_gram.addcmul_(rising - falling, kernel.odd_radial / 2)
-    even_gram = kernel.pairs.gram(pairs).addcmul_(rising + falling, kernel.even_radial / 2).add_(1)
-
+    odd_gram = kernel.triples.gram(triples).addcmul_(rising - falling, kernel.odd_radial / 2)
+    odd_gram.addr_(kernel.cube * cube, cube).addmm_(x @ linear, x.T)
     if even_scores is None:
         noise = kernel.odd_noise + kernel.even_noise
         factor, odd, residuals = _solve(odd_gram + even_gram, noise, scores)
         even = odd
     else:
         factor, odd, odd_left = _solve(odd_gram, kernel.odd_noise, odd_scores)
-        _, even, even_left = _solve(even_gram, kernel.even_noise, even_scores)
         residuals = torch.stack([even_left + odd_left, even_left - odd_left], 1).flatten()
 
     guesses = x @ kernel.shapes.T
@@ -131,6 +145,8 @@ def fit_process(
         effects=linear @ (x.T @ odd),
         pairs=kernel.pairs.variances * (pairs @ even),
         triples=kernel.triples.variances * (triples @ odd),
+        square=kernel.square * (square @ even),
+        cube=kernel.cube * (cube @ odd),
         residuals=residuals,
         variance=residuals.square().mean(),
         trust=odd @ guesses / (1 - learned).clamp_min(1e-12).sqrt(),

@@ -27,14 +27,14 @@ _ROUNDING = 1e-9  # The arithmetic's own error, relative to the largest weight.
 _MOST_FREE_WORK = 2**30  # Free pairs × fitted masks × segments.
 
 # These set the covariance, for 95% coverage on recorded and planted models.
-_SEEN_NOISE = 0.42
-_EXPECTED_NOISE = 0.15
-_LEFT_OUT = 0.4
-_PRIOR_SCALE = 0.8
-_PRIOR_CONTRAST = 0.125
-_SCARCITY = 0.7
+_SEEN_NOISE = 0.53
+_EXPECTED_NOISE = 0.17
+_PRIOR_SCALE = 0.45
+_PRIOR_CONTRAST = 0.35
+_SCARCE_NOISE = 0.6
+_SCARCE_PRIOR = 0.7
 _DISSENT = 0.22
-_SCALE_ERROR = 0.11
+_SCALE_ERROR = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,9 +188,10 @@ def _corrected(
     seen_noise = regression.noise(residuals)
     expected_noise = integral.gain * regression.noise(scores - held_out)
     noise = _SEEN_NOISE * seen_noise + _EXPECTED_NOISE * expected_noise
-    # A held-out residual also holds the weights' own error, more so with few samples.
-    noise = noise / (1 + size / total) ** _LEFT_OUT
-    prior = _prior_covariance(process, integral.gain, size / total)
+    # The prior was chosen from these same samples, which flatters it more the fewer they are.
+    scarcity = min(size / total, 4)
+    noise = noise * (1 + scarcity) ** _SCARCE_NOISE
+    prior = (1 + _SCARCE_PRIOR * scarcity**2) * _prior_covariance(process, integral.gain)
     covariance = conditioned(prior, regression.root, noise + 1e-12 * prior.trace())
 
     weights = integral.weights
@@ -206,16 +207,15 @@ def _corrected(
     return _Estimate(weights, covariance)
 
 
-def _prior_covariance(process: Process, gain: Tensor, segments_per_sample: float) -> Tensor:
+def _prior_covariance(process: Process, gain: Tensor) -> Tensor:
     """Return the process's prior on main effects as one on the weights, (S, S).
 
-    That prior was chosen from the same samples, so it is widened as they grow scarce.
+    Its large variances are stretched, since important segments also interact the most.
     """
     linear = process.kernel.linear
-    contrast = (linear.diagonal() / linear.diagonal().mean()) ** _PRIOR_CONTRAST
-    widening = _PRIOR_SCALE * (1 + _SCARCITY * min(segments_per_sample, 4) ** 2)
+    stretch = (linear.diagonal() / linear.diagonal().mean()) ** _PRIOR_CONTRAST
     # A weight is the effect of a whole step from x = −1 to 1, hence the 4.
-    return 4 * gain * widening * contrast[:, None] * linear * contrast
+    return 4 * gain * _PRIOR_SCALE * stretch[:, None] * linear * stretch
 
 
 def _hedged(proxy: _Estimate, outputs: Tensor, regression: Regression) -> _Estimate:
