@@ -162,8 +162,19 @@ def explain_point(
         unit_range = answers.output != "log_odds" and outputs.min() >= 0 and outputs.max() <= 1
         threshold = 0.5 if unit_range else 0.0
     return PointExplanation(
-        *(posterior, names, answers.label, answers.output, float(answers.values[0]), n_samples),
-        *(centre, steps, float(radius), points[1:], outputs, kernel, float(threshold)),
+        posterior=posterior,
+        names=names,
+        label=answers.label,
+        output=answers.output,
+        prediction=float(answers.values[0]),
+        n_samples=n_samples,
+        x=centre,
+        scale=steps,
+        radius=float(radius),
+        neighbours=points[1:],
+        outputs=outputs,
+        kernel=kernel,
+        threshold=float(threshold),
     )
 
 

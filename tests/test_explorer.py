@@ -105,7 +105,9 @@ def test_pointing_at_a_segment_or_its_bar_shows_weight_and_interval(visit, ex, e
     for picture, cell in (("#map", 6), ("#photo", 9), ("#map", 15)):
         label, numbers = read(point_at(page, picture, (cell % 4 + 0.9) / 4, (cell // 4 + 0.1) / 4))
         assert label == cell * 3 + 10
-        assert numbers == pytest.approx([100 * v[cell].item() for v in (ex.weights, low, high)], rel=6e-3)
+        assert numbers == pytest.approx(
+            [100 * v[cell].item() for v in (ex.weights, low, high)], rel=6e-3
+        )
         assert page.inner_text("[aria-selected=true]").split()[0] == str(label)
     page.hover("#bar-10")
     assert re.match(r"Segment 40: .* lowers the probability", page.inner_text("#readout"))

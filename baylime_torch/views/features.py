@@ -63,14 +63,15 @@ def draw_neighbourhood(axes: Axes, result: "PointExplanation") -> None:
     direction = weights / length if length else np.eye(1, len(x))[0]
     # From x to the boundary, along the weights.
     gap = (result.threshold - result.intercept) / length if length else math.inf
-    crosses = abs(gap) < result.radius
-    line = {"color": "black", "linewidth": 2, "label": f"local boundary, at {result.threshold:g}"}
+    label = f"local boundary, at {result.threshold:g}"
     if len(x) == 2:
         centre = x
         axes.add_patch(Ellipse(tuple(x), *(2 * result.radius * scale), fill=False, linestyle=":"))
-        if crosses:
+        if abs(gap) < result.radius:
             half = math.sqrt(result.radius**2 - gap**2) * direction[::-1] * (-1, 1)
-            axes.plot(*(x + scale * (gap * direction + [-half, half])).T, **line)
+            axes.plot(
+                *(x + scale * (gap * direction + [-half, half])).T, "k", linewidth=2, label=label
+            )
         axes.set_aspect(scale[0] / scale[1])
         xlabel, ylabel = map(_short, result.names)
     else:
@@ -79,17 +80,16 @@ def draw_neighbourhood(axes: Axes, result: "PointExplanation") -> None:
         ends = np.array([points[:, 0].min(), points[:, 0].max()])
         axes.plot(ends, result.intercept + length * ends, "--", color="black", label="surrogate")
         if ends[0] < gap < ends[1]:
-            axes.axvline(gap, **line)  # type: ignore[arg-type]
+            axes.axvline(gap, color="black", linewidth=2, label=label)
         xlabel, ylabel = "distance from the point, along the weights", _unit(result)
     limit = np.abs(outputs - result.threshold).max() or 1
     colours = COLOURMAP(0.5 + 0.5 * (outputs - result.threshold) / limit)
     sizes = 2 + 16 * kernel / kernel.max()
-    axes.scatter(*points.T, s=sizes, c=colours, edgecolors="0.5", linewidths=0.2)
-    star = {"marker": "*", "s": 220, "c": "gold", "edgecolors": "black", "zorder": 3}
-    axes.scatter(*centre, label="the point", **star)  # type: ignore[arg-type]
+    axes.scatter(points[:, 0], points[:, 1], sizes, colours, edgecolors="0.5", linewidths=0.2)
+    axes.plot(*centre, "k*", markersize=15, markerfacecolor="gold", label="the point")
     axes.set_xlabel(xlabel, parse_math=False)
     axes.set_ylabel(ylabel, parse_math=False)
-    axes.legend(loc="upper right", fontsize=8)
+    axes.legend(loc="upper left", fontsize=8)
 
 
 def highlight(result: "TextExplanation", path: PathLike | None) -> str:
@@ -118,8 +118,9 @@ def highlight(result: "TextExplanation", path: PathLike | None) -> str:
 
 def _headlines(result: "FeatureExplanation") -> tuple[str, str]:
     r2 = "undefined" if math.isnan(result.r2) else f"{result.r2:.2f}"
+    label = f"class {result.label}" if result.label.isdecimal() else result.label
     return (
-        f"{_short(result.label)}: {_unit(result)} {result.prediction:.3g}",
+        f"{_short(label)}: {_unit(result)} {result.prediction:.3g}",
         f"{result.n_samples:,} samples, held-out R² {r2}",
     )
 

@@ -22,7 +22,7 @@ _FINE = (16, 8, 4, 2), (0.4, 0.6, 2, 4), {"firm": 1.5, "very firm": 6, "overridi
 _MEDIUM = (8, 4, 2), (0.5, 2), {"firm": 1.5, "overriding": 50}
 _COARSE = (4, 2), (0.5, 2), {"firm": 1.5}
 _FEWEST_SAMPLES = 8
-_BUDGET = 3.0  # in the units of `_cost`
+_BUDGET = 2.5  # seconds, as `_cost` estimates them
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +84,8 @@ def refits(
 
 
 def _cost(n: int, size: int) -> float:
-    """Return roughly the seconds that one core takes to fit n samples of `size` segments."""
-    return 0.008 + 2e-7 * n * size + 6e-10 * size**2 * (size + n / 2) + 3e-8 * min(n, 2048) ** 2
+    """Return roughly the seconds that two cores take to fit n samples of `size` segments."""
+    return 0.003 + 7e-8 * n * size + 2e-10 * size**2 * (size + n / 2) + 1e-8 * min(n, 2048) ** 2
 
 
 def _forced(explanation: "Explanation", firmness: dict[str, float]) -> dict[str, Prior]:

@@ -30,15 +30,15 @@ function signed(value) {
 }
 
 const bySize = (f) => [...f.weight.keys()].sort((a, b) => Math.abs(f.weight[b]) - Math.abs(f.weight[a]));
+const regionIn = (p, s) => data.pictures[p].regions.find(([at]) => at === s);
 const certain = (s) => fit.low[s] > 0 || fit.high[s] < 0;
 const inert = (s) => !fit.low[s] && !fit.high[s];
 
 function describe(s) {
   const name = `Segment ${data.labels[s]}`;
-  if (inert(s)) return `${name}: weight 0. Hiding it made no difference in these samples.`;
-  const effect = certain(s)
-    ? `Showing it ${fit.weight[s] > 0 ? "raises" : "lowers"} the ${quantity}.`
-    : `The samples cannot tell whether it raises or lowers the ${quantity}.`;
+  let effect = `The samples cannot tell whether it raises or lowers the ${quantity}.`;
+  if (certain(s)) effect = `Showing it ${fit.weight[s] > 0 ? "raises" : "lowers"} the ${quantity}.`;
+  if (!fit.weight[s]) effect = "Hiding it made no difference in these samples.";
   const before = fit === savedFit ? "" : ` Its saved weight is ${signed(savedFit.weight[s])}.`;
   return `${name}: weight ${signed(fit.weight[s])}${unit}, 95% interval ${signed(fit.low[s])} to ${signed(fit.high[s])}. ${effect}${before}`;
 }
@@ -61,9 +61,12 @@ function drawPictures() {
   const unsure = regions.filter(([s]) => !certain(s) && !inert(s));
   add($("map"), "path", { d: unsure.map(([, d]) => d).join(""), class: "hatched" });
   for (const svg of [$("photo"), $("map")]) for (const _ of ["dark", "light"]) add(svg, "path", { class: "chosen" });
-  const top = order.slice(0, NUMBERED).filter((s) => fit.weight[s]);
-  for (const [s, , x, y] of regions) {
-    if (top.includes(s)) add($("map"), "text", { x, y, "font-size": Math.max(width, height) / 26 }, data.labels[s]);
+  const [size, placed] = [Math.max(width, height) / 26, []];
+  for (const [s, , x, y] of order.slice(0, NUMBERED).map((s) => regionIn(picture, s)).filter(Boolean)) {
+    const crowded = placed.some(([u, v]) => Math.abs(u - x) < 0.8 * size * data.labels[s].length && Math.abs(v - y) < size);
+    if (crowded || !fit.weight[s]) continue;
+    placed.push([x, y]);
+    add($("map"), "text", { x, y, "font-size": size }, data.labels[s]);
   }
   if ($("slice")) {
     $("slice").value = picture;
@@ -93,8 +96,6 @@ function drawBars() {
   }
 }
 
-const regionIn = (p, s) => data.pictures[p].regions.find(([at]) => at === s);
-
 function choose(s, scroll) {
   rows[chosen]?.removeAttribute("aria-selected");
   chosen = s;
@@ -123,7 +124,7 @@ function chooseBar(s, scroll) {
 }
 
 function describeFit() {
-  if (order.every(inert)) return "Every weight is zero: the model gave the same answer whatever was hidden, so R² is undefined.";
+  if (!fit.weight.some(Boolean)) return "Every weight is zero and R² is undefined: the model gave the same answer to all these samples.";
   const sure = `${order.filter(certain).length} of ${order.length} segments clearly raise or lower the ${quantity}.`;
   if (fit.r2 === null) return `R² is undefined: too few samples count at these settings to check the fit. ${sure}`;
   const verdict = fit.r2 >= 0.7 ? "most" : fit.r2 >= 0.3 ? "only part" : fit.r2 > 0 ? "little" : "none";
@@ -132,7 +133,8 @@ function describeFit() {
 
 function describeState(at) {
   if (fit === savedFit) return "This is the explanation as it was saved.";
-  const top = bySize(savedFit).slice(0, NUMBERED);
+  const top = bySize(savedFit).slice(0, NUMBERED).filter((s) => savedFit.weight[s]);
+  if (!top.length) return "A what-if.";
   const kept = top.filter((s) => fit.weight[s] && order.indexOf(s) < top.length).length;
   const forced = at[2] > data.saved[2] ? " The prior is forced on a plain linear fit, so the intervals hold only if it is right." : "";
   return `A what-if: ${kept} of the saved top ${top.length} segments stay on top.${forced}`;
