@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .bayes.prior import Prior as Prior
     from .bayes.stopping import Tolerance as Tolerance
     from .bayes.stopping import TopSettled as TopSettled
+    from .evaluation import evaluate as evaluate
     from .explainer import BayLime as BayLime
     from .explanation import Explanation as Explanation
     from .explanation import load as load
@@ -32,6 +33,7 @@ _HOMES = {
     "Tolerance": "bayes.stopping",
     "Top": "sampling.session",
     "TopSettled": "bayes.stopping",
+    "evaluate": "evaluation",
     "explain_many": "batch.many",
     "explain_point": "point",
     "explain_text": "text",

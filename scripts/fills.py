@@ -12,6 +12,7 @@ import torch
 import baylime_torch as bl
 from baylime_torch import defaults
 
+FILLS = (*defaults.FILLS, "halfway")
 REMOVALS = ("black", "blur", "gray", "mean")
 TAGS = {
     "yellow": (255, 255, 0),
@@ -20,6 +21,13 @@ TAGS = {
     "black": (0, 0, 0),
     "gray": (128, 128, 128),
 }
+
+
+def filled(image, fill):
+    """Fill an image. "halfway" is haze without its change of brightness on gray segments."""
+    if fill == "halfway":
+        fill = (image.with_fill("blur").fill + image.with_fill("gray").fill) / 2
+    return image.with_fill(fill)
 
 
 def finds_tag(photo, colour, fill):
@@ -32,8 +40,8 @@ def finds_tag(photo, colour, fill):
         # The rest of the photo has a small say, so that a blind fill ranks something else.
         return 5 - 60 * (away.mean((1, 2, 3)) - 0.05).relu() + x.std((1, 2, 3)).cpu()
 
-    explainer = bl.BayLime(bl.Classifier(model, returns="logits"), fill=fill)
-    result = explainer.explain(tagged, n_samples=128)
+    explainer = bl.BayLime(bl.Classifier(model, returns="logits"))
+    result = explainer.explain(filled(explainer.prepare(tagged), fill), n_samples=128)
     on_tag = result.segments[4:20, 4:20].flatten().mode().values
     return any(w.segment == on_tag and w.certain and w.weight > 0.1 for w in result.top(3))
 
@@ -52,7 +60,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="timm:resnet18.a1_in1k")
     parser.add_argument("--samples", type=int, default=256)
-    parser.add_argument("--fills", nargs="+", default=defaults.FILLS, choices=defaults.FILLS)
+    parser.add_argument("--fills", nargs="+", default=FILLS, choices=FILLS)
     arguments = parser.parse_args()
     explainer = bl.BayLime(bl.load_classifier(arguments.model))
     files = [f for f in sorted(arguments.folder.iterdir()) if f.suffix != ".npz"]
@@ -63,9 +71,7 @@ def main():
             name: sum(finds_tag(image.photo, colour, fill) for image in images[:8])
             for name, colour in TAGS.items()
         }
-        results = [
-            explainer.explain(i.with_fill(fill), n_samples=arguments.samples) for i in images
-        ]
+        results = [explainer.explain(filled(i, fill), n_samples=arguments.samples) for i in images]
         pairs = zip(images, results, strict=True)
         gaps = np.array([insertion_minus_deletion(explainer, *pair) for pair in pairs])
         first = gaps if first is None else first

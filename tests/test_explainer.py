@@ -59,7 +59,9 @@ def test_a_seed_gives_one_answer_and_the_same_masks_on_every_device(device):
     assert (first.weights - elsewhere.weights).norm() < 0.01 * first.weights.norm()
 
 
-@pytest.mark.parametrize("colour", [(255, 255, 0), (0, 0, 0), (255, 255, 255), (40, 60, 200)])
+@pytest.mark.parametrize(
+    "colour", [(255, 255, 0), (40, 60, 200), *[(v, v, v) for v in (0, 114, 128, 150, 255)]]
+)
 def test_default_fill_finds_a_flat_tag(colour):
     from skimage.data import chelsea
 
@@ -69,7 +71,7 @@ def test_default_fill_finds_a_flat_tag(colour):
 
     def model(x):
         match = (x[..., 2:12, 2:12] - wanted).abs().mean((1, 2, 3))
-        return torch.stack([torch.zeros_like(match), 5 - 60 * match], 1)
+        return torch.stack([torch.zeros_like(match), 5 - 150 * (match - 0.03).relu()], 1)
 
     result = bl.BayLime(bl.Classifier(model)).explain(photo, n_samples=128)
     assert result.target == 1 and result.top(1)[0].segment == result.segments[6, 6]

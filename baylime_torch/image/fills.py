@@ -12,6 +12,10 @@ from .segments import Segments
 
 FillLike = str | Tensor | ArrayLike
 
+# As shares of the range from black to white.
+_UNNOTICED = 0.1
+_SHIFT = 0.2
+
 
 def make_fill(fill: FillLike, x: Tensor, segments: Segments, colours: Colours) -> Tensor:
     """Return the fill for a (C, …) input, with its shape and dtype.
@@ -33,10 +37,21 @@ def make_fill(fill: FillLike, x: Tensor, segments: Segments, colours: Colours) -
     elif fill == "blur":
         result = blur(x)
     elif fill == "haze":
-        result = (blur(x) + colours.gray.view(per_channel)) / 2
+        result = _haze(x, segments, colours)
     else:
         result = (colours.gray if fill == "gray" else colours.black).view(per_channel)
     return result.to(x.dtype).expand_as(x)
+
+
+def _haze(x: Tensor, segments: Segments, colours: Colours) -> Tensor:
+    """Return the mean of blur and gray, with another brightness where that would hide nothing."""
+    per_channel = (-1,) + (1,) * (x.ndim - 1)
+    black, span = colours.black.view(per_channel), colours.matrix.sum(1).view(per_channel)
+    haze = (blur(x) + colours.gray.view(per_channel)) / 2
+    same = ((haze - x).abs() < _UNNOTICED * span.abs()).all(0)
+    blind = segments.sum(same) > 0.75 * segments.areas
+    dark = segments.sum(((x - black) / span).mean(0)) < 0.25 * segments.areas
+    return haze + span * segments.paint((blind * torch.where(dark, _SHIFT, -_SHIFT)).float())
 
 
 def blur(x: Tensor) -> Tensor:
