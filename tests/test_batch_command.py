@@ -13,6 +13,7 @@ from PIL import Image
 
 import baylime_torch as bl
 from baylime_torch.batch import audit, run
+from baylime_torch.models.runner import Runner
 
 
 @pytest.fixture(autouse=True)
@@ -233,12 +234,30 @@ def test_a_log_gets_the_time_left(monkeypatch):
     assert "21 of 21 images, 00:00 left" in explain("photos").stdout
 
 
-def test_only_long_runs_of_whole_batches_on_a_gpu_are_compiled():
-    cuda, cpu = torch.device("cuda"), torch.device("cpu")
-    assert run.compiling_pays(cuda, 5000, 1000, None)
-    assert not run.compiling_pays(cuda, 100, 1000, None)
-    assert not run.compiling_pays(cuda, 50_000, 300, None)
-    assert not run.compiling_pays(cpu, 5000, 1000, None)
+def test_only_long_runs_of_whole_batches_are_compiled(monkeypatch):
+    small, large = (bl.BayLime(torch.nn.Linear(n, n, device="meta")) for n in (10, 4000))
+    monkeypatch.setattr(Runner, "device", torch.device("cpu"))
+    assert run.compiling_pays(large, 5000, 1000)
+    assert not run.compiling_pays(large, 100, 1000)
+    assert not run.compiling_pays(small, 5000, 1000)
+    monkeypatch.setattr(Runner, "device", torch.device("cuda"))
+    assert run.compiling_pays(small, 5000, 1000)
+    assert not run.compiling_pays(large, 100, 1000)
+    assert not run.compiling_pays(large, 50_000, 300)
+
+
+def test_compiling_that_fails_is_not_tried_for_every_image(monkeypatch):
+    tries = []
+
+    def compiled(batch):
+        tries.append(len(batch))
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(torch, "compile", lambda net, **options: compiled)
+    numbered(3)
+    with pytest.warns(UserWarning, match="no compiler"):
+        assert explain("photos", "--compile").exit_code == 0
+    assert len(tries) == 1 and len(results("out")) == 3
 
 
 def test_the_choice_to_compile_is_kept_on_resume(monkeypatch):

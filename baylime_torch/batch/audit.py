@@ -138,9 +138,8 @@ def _open(
         say(f"{clash}, so these go to {folder.path}.")
     if options["compile"] is None:
         share = math.ceil(len(request.items) / rank.size)  # of the whole, so that all ranks agree
-        device, batch = explainer.runner.device, options["batch_size"]
         earlier = (run["identity"]["compile"] for run in folder.read_all("run"))
-        options["compile"] = next(earlier, compiling_pays(device, share, options["samples"], batch))
+        options["compile"] = next(earlier, compiling_pays(explainer, share, options["samples"]))
     explainer.runner.compile = identity["compile"] = options["compile"]
     return folder, {"identity": identity, "options": options}
 

@@ -20,19 +20,23 @@ from .overlap import helpers, overlap
 from .plan import FIGURE_SUFFIX, Item, image_seed
 
 # Compiling takes 7 to 16 s on an H200, and saves ResNet-50 37 ms in 1,000 calls and ViT-B/16 8.
-_CALLS_THAT_REPAY_COMPILING = 1_000_000
-_MOST_PADDING = 1.1
+_GPU_CALLS = 1_000_000
+# On a CPU it saves a few percent, so the run must be long: ResNet-18 for about an hour.
+_CPU_CALLS_TIMES_PARAMETERS = 10**13
+_MOST_PADDING = {"cuda": 1.1, "cpu": 1.02}
 
 
-def compiling_pays(device: torch.device, images: int, n_samples: int, batch: int | None) -> bool:
-    """Whether a process that explains so many images should compile the model."""
-    batch = batch or automatic_batch_size(torch.Size((3, 224, 224)), device)
+def compiling_pays(explainer: BayLime, images: int, n_samples: int) -> bool:
+    """Whether to compile for so many images. It is never timed, so that all processes agree."""
+    device, net = explainer.runner.device, explainer.runner.net
+    batch = explainer.batch_size or automatic_batch_size(torch.Size((3, 224, 224)), device)
     padded = math.ceil(n_samples / batch) * batch  # a compiled model takes only whole batches
-    return (
-        device.type == "cuda"
-        and images * n_samples >= _CALLS_THAT_REPAY_COMPILING
-        and padded <= _MOST_PADDING * n_samples
-    )
+    if not isinstance(net, torch.nn.Module) or padded > _MOST_PADDING[device.type] * n_samples:
+        return False
+    calls = images * n_samples
+    if device.type == "cuda":
+        return calls >= _GPU_CALLS
+    return calls * sum(p.numel() for p in net.parameters()) >= _CPU_CALLS_TIMES_PARAMETERS
 
 
 def explain_into(
@@ -58,7 +62,10 @@ def explain_into(
 
     def model(item: Item, ready: Any) -> tuple[Note, Record]:
         own_seed = image_seed(seed, item.relative)
-        return ready[0], explainer.record(ready[1], [item.target or target], n_samples, own_seed)[0]
+        [record] = explainer.record(ready[1], [item.target or target], n_samples, own_seed)
+        if record.settings.tuned and not record.settings.compiled:
+            explainer.runner.compile = False  # if compiling failed, it would fail for every image
+        return ready[0], record
 
     def after(item: Item, recorded: tuple[Note, Record]) -> OSError | None:
         explanation = Explanation.fit(recorded[1])
