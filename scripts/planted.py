@@ -168,7 +168,7 @@ def print_cost() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--cost", action="store_true", help="measure fit time and memory instead")
-    parser.add_argument("--seeds", type=int, default=20, help="models a cell; a quarter at 16,384")
+    parser.add_argument("--seeds", type=int, default=12, help="models a cell; a quarter at 16,384")
     arguments = parser.parse_args()
     if arguments.cost:
         print_cost()
