@@ -162,6 +162,14 @@ def test_compiling_gives_the_same_answer_from_one_batch_shape(monkeypatch, devic
     torch.testing.assert_close(result.weights, quick(RedDetector(), device=device).weights)
 
 
+def test_a_failed_compile_is_reported_and_not_retried(monkeypatch):
+    monkeypatch.setattr(torch, "compile", lambda net, **_: lambda x: 1 / 0)
+    explainer = bl.BayLime(RedDetector(), compile=True)
+    with pytest.warns(UserWarning, match="without torch.compile") as caught:
+        results = [explainer.explain(tensor(picture()), n_samples=8) for _ in range(2)]
+    assert len(caught) == 1 and not any(result.settings.compiled for result in results)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_gpu_memory_does_not_grow_with_the_samples():
     peaks = []

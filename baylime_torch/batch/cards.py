@@ -10,7 +10,7 @@ from PIL import Image
 
 from ..explanation import Explanation, load
 from ..files import write_atomically
-from ..views.plot import _cuts, _deepest_point, overlay
+from ..views.plot import cuts_of, deepest_point, overlay
 from ..weights import Weight
 
 _SIDE = 224  # pixels
@@ -60,7 +60,7 @@ def make_card(result: Path, picture: Path) -> Card | str:
         explanation = load(result)
     except (ValueError, OSError) as error:
         return str(error)
-    cut = _cuts(explanation)[0]
+    cut = cuts_of(explanation)[0]
     index = explanation.partition.index.numpy()[cut].astype(np.int32)
     width, height = (max(1, round(n * _SIDE / max(index.shape))) for n in index.shape[::-1])
     index = np.asarray(Image.fromarray(index).resize((width, height), Image.Resampling.NEAREST))
@@ -71,7 +71,7 @@ def make_card(result: Path, picture: Path) -> Card | str:
     places: list[tuple[int, int] | None] = []
     for weight in top:
         inside = index == labels.index(weight.segment)
-        point = np.add(_deepest_point(inside), _margins(index)) if inside.any() else None
+        point = np.add(deepest_point(inside), _margins(index)) if inside.any() else None
         places.append(None if point is None else tuple((point[::-1] * 100 // _SIDE).tolist()))
     size, settings = float(explanation.weights.norm()), explanation.settings
     shared = {k: v for k, v in asdict(settings).items() if k not in _PER_IMAGE}

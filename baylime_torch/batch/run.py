@@ -63,8 +63,6 @@ def explain_into(
     def model(item: Item, ready: Any) -> tuple[Note, Record]:
         own_seed = image_seed(seed, item.relative)
         [record] = explainer.record(ready[1], [item.target or target], n_samples, own_seed)
-        if record.settings.tuned and not record.settings.compiled:
-            explainer.runner.compile = False  # if compiling failed, it would fail for every image
         return ready[0], record
 
     def after(item: Item, recorded: tuple[Note, Record]) -> OSError | None:

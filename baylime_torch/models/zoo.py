@@ -1,10 +1,8 @@
 """Loading a model by name, with its preprocessing and class names."""
 
 import difflib
-import importlib
 import os
 import pickle
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +15,7 @@ from torch import Tensor, nn
 from .. import defaults
 from ..files import PathLike
 from .classifier import Classifier
+from .imports import imported
 from .runner import checked_device
 from .state import first_convolution
 
@@ -57,7 +56,7 @@ def load_classifier(
     loaders = {"timm": _timm, "torchvision": _torchvision, "hf": _hugging_face}
     # Building a network draws its initial weights from the global generator.
     with torch.random.fork_rng([]), torch.inference_mode(False):
-        model = loaders[source](name, state) if source in loaders else _own(source, name, state)
+        model = loaders[source](name, state) if source in loaders else _own(spec, state)
         if source in loaders:
             model.net.eval().to(home)
         elif isinstance(model.net, nn.Module) and (device is not None or home.type == "cuda"):
@@ -169,27 +168,9 @@ def _hugging_face(name: str, state: Weights | None) -> Classifier:
     return Classifier(net, preprocess=processor, labels=labels, task=task, returns="logits")
 
 
-def _own(module_name: str, factory: str, state: Weights | None) -> Classifier:
-    spec = f"{module_name}:{factory}"
-    folder = Path.cwd()
-    if module_name.endswith(".py"):
-        folder, module_name = Path(module_name).resolve().parent, Path(module_name).stem
-    sys.path.insert(0, str(folder))  # a console script does not look in the working folder
-    try:
-        importlib.invalidate_caches()
-        module = importlib.import_module(module_name)
-        if not hasattr(module, factory):
-            raise ValueError(f"Unknown model {spec!r}: {module_name} has no {factory!r}.")
-        built = getattr(module, factory)
-        if not isinstance(built, Classifier | nn.Module):
-            built = built()
-    except ModuleNotFoundError as error:
-        raise ValueError(
-            f"Unknown model {spec!r}: {error}. Write timm:NAME, torchvision:NAME, hf:REPO, or "
-            "module:factory with a module that can be imported from this folder."
-        ) from error
-    finally:
-        sys.path.remove(str(folder))
+def _own(spec: str, state: Weights | None) -> Classifier:
+    with imported(spec, "model") as found:
+        built: Any = found if isinstance(found, Classifier | nn.Module) else found()
     if hasattr(built, "pretrained_cfg"):
         built = _timm_classifier(built)
     model = built if isinstance(built, Classifier) else Classifier(built)

@@ -145,16 +145,19 @@ class Session:
         probes, expected = self._reference or (masks, None)
         reuse = masks is not None and probes is not None and masks[: len(probes)].equal(probes)
         trial = masks[: max(self.batch_size, _SPREAD_ROWS)] if reuse else probes  # type: ignore[index]
-        rejected = None
+        rejected, uncompiled = None, None
         for forward in self._candidates if trial is not None else ():
             if forward.dtype == rejected:
                 continue
             try:
                 got = self._run(forward, trial, None)  # type: ignore[arg-type]
             except Exception as error:  # the model's code does not suit this dtype or layout
-                if forward.compiled:
-                    warnings.warn(f"Running without torch.compile: {error!r:.200}", stacklevel=2)
+                uncompiled = error if forward.compiled else None
                 continue
+            if uncompiled:  # it runs eagerly, so compiling is at fault, for every image
+                self.runner.compile = False
+                warnings.warn(f"Running without torch.compile: {uncompiled!r:.200}", stacklevel=2)
+                uncompiled = None
             if expected is None or self._agrees(forward, got, expected):
                 self._chosen = forward
                 return got if reuse else None

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy import ndimage
 from skimage.measure import find_contours
 
-from .plot import _deepest_point
+from .plot import deepest_point
 
 _SMALLEST, _LARGEST = 160, 512  # pixels along the longer side
 
@@ -38,7 +38,7 @@ def drawing(photo: NDArray[np.uint8], index: NDArray[Any]) -> dict[str, Any]:
     for position, box in enumerate(ndimage.find_objects(index + 1)):
         if box is not None:
             inside, top, left = index[box] == position, box[0].start, box[1].start
-            y, x = _deepest_point(inside)
+            y, x = deepest_point(inside)
             place = 2 * (left + x) + 1, 2 * (top + y) + 1
             regions.append([position, _path(inside, top, left), *place, int(inside.sum())])
     return {

@@ -51,7 +51,7 @@ def _figure(explanations: Sequence["Explanation"], top: int, limit: float | None
     limits.whole_number("top", top, 1, 30)
     if limit is not None and not 0 < limit < math.inf:
         raise ValueError(f"limit is {limit}. Give a positive weight, or None.")
-    cuts = [(explanation, cut) for explanation in explanations for cut in _cuts(explanation)]
+    cuts = [(explanation, cut) for explanation in explanations for cut in cuts_of(explanation)]
     figure = NotebookFigure(figsize=(_WIDTH, _ROW_HEIGHT * len(cuts)), dpi=100)
     figure.set_layout_engine("none")
     rows = figure.subfigures(len(cuts), 1, squeeze=False)[:, 0]
@@ -60,7 +60,7 @@ def _figure(explanations: Sequence["Explanation"], top: int, limit: float | None
     return figure
 
 
-def _cuts(explanation: "Explanation") -> list[tuple[Any, ...]]:
+def cuts_of(explanation: "Explanation") -> list[tuple[Any, ...]]:
     """Return the index of each picture: all of an image, or slices through the top segment."""
     index = explanation.partition.index.numpy()
     if index.ndim == 2:
@@ -104,7 +104,7 @@ def _draw_row(
     for weight in weights:
         inside = index == labels.index(weight.segment)
         if inside.any():
-            y, x = _deepest_point(inside)
+            y, x = deepest_point(inside)
             map_axes.text(x, y, str(weight.segment), size=9, ha="center", va="center", bbox=box)
     unit = UNITS[explanation.settings.output]
     draw_bars(bar_axes, weights, [str(w.segment) for w in weights], f"weight, in {unit}")
@@ -140,7 +140,7 @@ def overlay(
     return np.where(index[..., None] < 0, 0.35 * grey, result)
 
 
-def _deepest_point(inside: NDArray[np.bool_]) -> tuple[int, int]:
+def deepest_point(inside: NDArray[np.bool_]) -> tuple[int, int]:
     """Return the (y, x) farthest from the edge. A centroid may lie outside a curved segment."""
     rows, columns = ndimage.find_objects(inside.view(np.int8))[0]
     depth = ndimage.distance_transform_edt(np.pad(inside[rows, columns], 1))
