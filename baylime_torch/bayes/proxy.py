@@ -35,6 +35,9 @@ _SCARCE_NOISE = 0.6
 _SCARCE_PRIOR = 0.7
 _DISSENT = 0.22
 _SCALE_ERROR = 0.2
+# Intervals must reach the errors' heavy tails, so a typical squared error is only this share
+# of the covariance.
+_TYPICAL_ERROR = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,9 +239,9 @@ def _hedged(proxy: _Estimate, outputs: Tensor, regression: Regression) -> _Estim
 def _held_out_r2(
     outputs: Tensor, residuals: Tensor, covariance: Tensor, regression: Regression
 ) -> float:
-    """Return the linear surrogate's R² on new masks: in-sample error plus 2 tr(HΣ) (Mallows)."""
+    """Return the linear surrogate's R² on new masks: in-sample error plus Mallows' 2 tr(HΣ)."""
     variance = regression.variance(outputs)
     if regression.effective < 3 or outputs.min() == outputs.max() or variance == 0:
         return math.nan
-    optimism = 2 * (regression.gram * covariance).sum()
+    optimism = 2 * _TYPICAL_ERROR * (regression.gram * covariance).sum()
     return float(1 - (regression.variance(residuals) + optimism) / variance)
