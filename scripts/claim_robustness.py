@@ -51,7 +51,7 @@ def main() -> None:
         figure = Figure(figsize=(7.5, 2.8), layout="constrained")
         axes = figure.subplots()
         title = f"Change of unit-length weights per unit of width, {args.calls} samples"
-        draw_intervals(axes, dict(zip(claims.METHODS, intervals, strict=False)), title)
+        draw_intervals(axes, dict(zip(claims.METHODS, intervals, strict=False)), title, True)
         axes.axvline(intervals[0][0] / 2, color="0.4", linestyle="--", linewidth=1)
         axes.set_xlabel("net of LIME on all masks; dashed: half of LIME's")
         figure.savefig(args.plot)

@@ -14,6 +14,7 @@ from torch import nn
 import baylime_torch as bl
 from baylime_torch.cli import main
 from baylime_torch.evaluation import Evaluation, Row, evaluate, peers, run
+from baylime_torch.evaluation.summary import mean_interval
 from baylime_torch.metrics.game import playing
 
 PICTURES = [toys.picture(cell, seed=cell) for cell in (5, 6, 10)]
@@ -153,6 +154,12 @@ def test_intervals_are_paired_and_giving_up_ranks_last():
     assert (a.rank, b.rank, c.rank) == (2, 1, 3) and c.mean < b.mean
     assert (b.difference_low, b.difference_high) == pytest.approx((-0.01, -0.01))
     assert a.high - a.low == pytest.approx(2 * 1.96 * base.std() / 200**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize("count", [3, 8])
+def test_intervals_cover_with_few_images(count):
+    intervals = map(mean_interval, np.random.default_rng(0).normal(size=(300, count)))
+    assert 0.9 < np.mean([low < 0 < high for _, low, high in intervals]) < 0.99
 
 
 @pytest.fixture

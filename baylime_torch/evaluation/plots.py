@@ -26,7 +26,7 @@ def differences(
     figure = NotebookFigure(figsize=size, layout="constrained")
     grid = figure.subplots(rows, columns, sharey=True, squeeze=False).ravel()
     for axes, (title, panel) in zip(grid, panels.items(), strict=False):
-        draw_intervals(axes, panel, title)
+        draw_intervals(axes, panel, title, lower_is_better=title.endswith("↓"))
     for at, title in enumerate(("seconds an image", "model calls an image")):
         axes = grid[len(panels) + at]
         axes.barh(range(len(names)), [cost[at] for cost in costs.values()], 0.6, color="0.6")
@@ -34,17 +34,20 @@ def differences(
     for axes in grid[count:]:
         axes.remove()
     figure.suptitle(
-        f"Paired difference from {names[0]}, with 95% intervals. ↑ means higher is better.",
+        f"Paired difference from {names[0]}, with 95% intervals. Orange is better, blue worse.",
         parse_math=False,
     )
     return figure
 
 
-def draw_intervals(axes: Axes, panel: Mapping[str, Sequence[float]], title: str) -> None:
+def draw_intervals(
+    axes: Axes, panel: Mapping[str, Sequence[float]], title: str, lower_is_better: bool = False
+) -> None:
     """Draw a (mean, low, high) for each name. An interval that leaves out zero is coloured."""
+    above, below = (NEGATIVE, POSITIVE) if lower_is_better else (POSITIVE, NEGATIVE)
     axes.axvline(0, color="black", linewidth=0.8)
     for at, (mean, low, high) in enumerate(panel.values()):
-        colour = POSITIVE if low > 0 else NEGATIVE if high < 0 else "0.5"
+        colour = above if low > 0 else below if high < 0 else "0.5"
         axes.plot([low, high], [at, at], color=colour)
         axes.plot(mean, at, "o", color=colour, markersize=4)
         if math.isnan(mean):

@@ -149,7 +149,7 @@ def _timed(peer: Peer, job: Job) -> tuple[Tensor, float, int]:
     """Return an explainer's (S,) weights, seconds and model calls."""
     session = job.session
     with job.explainer.runner.active(job.seed), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Setting forward, backward hooks")  # DeepLift, each time
+        warnings.filterwarnings("ignore", "Setting .*backward hooks")  # Captum, on every call
         calls, start = session.calls, time.perf_counter()
         weights = weights_of(peer(job), session.image.segments)
         return weights, time.perf_counter() - start, session.calls - calls

@@ -66,7 +66,11 @@ class Standing(NamedTuple):
 
 
 def mean_interval(values: ArrayLike) -> tuple[float, float, float]:
-    """Return the mean of the values that are not NaN, and its 95% percentile bootstrap interval."""
+    """Return the mean of the values that are not NaN, and its 95% bootstrap interval.
+
+    The percentile interval is far too narrow for a few values, so it is widened about the mean
+    by √(n / (n − 1)) · t / z, with t and z the 97.5% points of Student's and the normal law.
+    """
     kept = np.asarray(values, dtype=float)
     kept = kept[~np.isnan(kept)]
     if len(kept) < 2:
@@ -75,8 +79,10 @@ def mean_interval(values: ArrayLike) -> tuple[float, float, float]:
     result = stats.bootstrap(
         (kept,), np.mean, n_resamples=2000, batch=250, method="percentile", random_state=rng
     )
-    low, high = result.confidence_interval
-    return float(kept.mean()), float(low), float(high)
+    n, mean = len(kept), kept.mean()
+    widening = math.sqrt(n / (n - 1)) * stats.t.ppf(0.975, n - 1) / stats.norm.ppf(0.975)
+    low, high = mean + widening * (np.array(result.confidence_interval) - mean)
+    return float(mean), float(low), float(high)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
