@@ -183,7 +183,7 @@ def test_intervals_are_as_wide_as_the_errors(count):
         truth = LinearRegression().fit(ALL_MASKS[:, kept], table, weights).coef_
         covered.append((low < truth) & (truth < high))
         widths.append(high - low)
-    assert np.mean(covered) > 0.75 and np.mean(widths) < 0.1
+    assert np.mean(covered) > 0.9 and np.mean(widths) < 0.1
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def test_each_mask_is_followed_by_its_complement(n_segments):
     assert torch.equal(masks[::2], ~masks[1::2])
 
 
-@pytest.mark.parametrize(("n_segments", "block"), [(3, 8), (12, 32), (50, 128), (64, 128)])
+@pytest.mark.parametrize(("n_segments", "block"), [(3, 8), (17, 64), (50, 128), (64, 128)])
 def test_segments_are_orthogonal_in_every_block(n_segments, block):
     for signs in (2.0 * paired_masks(3 * block, n_segments, seed=1) - 1).split(block):
         assert torch.equal(signs.T @ signs, block * torch.eye(n_segments))

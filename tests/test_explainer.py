@@ -220,3 +220,16 @@ def test_progress_bar_can_be_turned_on_and_off(capsys, monkeypatch):
     assert capsys.readouterr().err == ""
     planted(progress=True)
     assert "masks" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("n_samples", [64, 128, 256])
+def test_intervals_hold_with_few_segments(n_samples):
+    exact = exact_weights(lambda z: log_odds(z).sigmoid(), 9)
+    results = [planted(explain={"n_samples": n_samples, "seed": seed}) for seed in range(20)]
+    covered = [(r.weights - exact).abs() <= 1.96 * r.std for r in results]
+    assert torch.cat(covered).double().mean() > 0.9
+
+
+def test_an_additive_model_is_recovered_from_few_samples():
+    expected = torch.eye(16).double()[5] * torch.tensor(1.0).tanh()  # from logit −2 to 2
+    torch.testing.assert_close(quick(RedDetector()).weights, expected, atol=0.005, rtol=0)

@@ -33,7 +33,10 @@ _PRIOR_SCALE = 0.45
 _PRIOR_CONTRAST = 0.35
 _SCARCE_NOISE = 0.6
 _SCARCE_PRIOR = 0.7
-_DISSENT = 0.22
+_DISSENT = 0.1
+_CHANCE = 0.15
+_FEW_SEGMENTS = 8
+_SCARCE_SCALE = 0.16
 _SCALE_ERROR = 0.2
 # Intervals must reach the errors' heavy tails, so a typical squared error is only this share
 # of the covariance.
@@ -174,8 +177,8 @@ def _corrected(
     """Correct the process's weights with the samples it was not fitted to; add their covariance.
 
     The covariance is that of a linear regression with the process's prior on main effects and
-    the noise of its held-out residuals, both in the output's units, plus three errors which
-    that leaves out: of the integral, of a prior that the residuals dispute, and of scale.
+    the noise of its held-out residuals, both in the output's units, plus the errors which that
+    leaves out: of the integral, of a prior that the residuals dispute, of chance and of scale.
     """
     total, size = regression.masks.shape
     n_fitted = len(process.residuals)
@@ -205,9 +208,15 @@ def _corrected(
     # Where few masks carry the weights, an error in their scores scales all weights at once.
     level_error = process.variance * link.scale**2 / max(regression.effective, 1)
     scale_error = _SCALE_ERROR * (integral.rarity * level_error).tanh()
+    # So does the shrinkage that scarce samples call for.
+    scale_error = scale_error + _SCARCE_SCALE * min(scarcity / 0.8, 1) ** 5
     covariance = covariance + scale_error * weights.outer(weights)
-    add_to_diagonal(covariance, integral.variances + _DISSENT * dissent**2)
-    return _Estimate(weights, covariance)
+    # A weight within a few standard errors of zero may owe its size, and its prior, to chance.
+    standard = weights**2 / (seen_noise * inverse.diagonal() + 1e-300)
+    chance = _CHANCE * weights**2 * (-standard / 8).exp() * (n_fitted / total)
+    add_to_diagonal(covariance, integral.variances + _DISSENT * dissent**2 + chance)
+    # The terms above hold on average over many segments; among a few, errors do not average out.
+    return _Estimate(weights, covariance * (1 + (_FEW_SEGMENTS / max(size, 6)) ** 2))
 
 
 def _prior_covariance(process: Process, gain: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from baylime_torch.bayes.hadamard import hadamard_rows
 
+_MAX_ENUMERATED = 16
+
 
 def random_masks(n_samples: int, n_segments: int, seed: int) -> Tensor:
     """Return (N, S) bool masks that show each segment independently with probability ½."""
@@ -21,7 +23,20 @@ def paired_masks(n_samples: int, n_segments: int, seed: int) -> Tensor:
 
     Any one mask is uniform. Within a pair, no segment is confounded with an interaction of two.
     Over a block of 2M masks, M the smallest power of two that is at least S, none is confounded
-    with another segment. Up to 16 segments, no mask repeats until all 2^S have been drawn.
+    with another segment. Up to 16 segments, a block would confound each with a few interactions
+    of three, so the pairs are drawn at random instead, and none repeats until all have been.
     """
-    rows = hadamard_rows((n_samples + 1) // 2, n_segments, seed)
+    draw = hadamard_rows if n_segments > _MAX_ENUMERATED else _enumerated_rows
+    rows = draw((n_samples + 1) // 2, n_segments, seed)
     return torch.from_numpy(np.stack([rows, ~rows], 1).reshape(-1, n_segments)[:n_samples])
+
+
+def _enumerated_rows(count: int, size: int, seed: int) -> np.ndarray:
+    """Return (count, S) bool: one mask of every pair, in random order, again and again."""
+    rng = np.random.default_rng(seed)
+    pairs = 1 << (size - 1)
+    codes = np.empty(count, dtype=np.int64)
+    for start in range(0, count, pairs):
+        swapped = rng.permutation(pairs) ^ rng.integers(2, size=pairs) * (2 * pairs - 1)
+        codes[start : start + pairs] = swapped[: count - start]
+    return (codes[:, None] >> np.arange(size) & 1).astype(bool)
