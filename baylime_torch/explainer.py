@@ -177,7 +177,7 @@ class BayLime:
         self,
         explanation: Explanation,
         image: ImageLike | MaskedImage,
-        n_samples: int = 0,
+        n_samples: int | None = None,
         *,
         until: StoppingRule | None = None,
         max_samples: int = defaults.MAX_SAMPLES,
@@ -194,7 +194,9 @@ class BayLime:
             preprocessed: As in `explain`.
         """
         was = explanation.settings
-        added = limits.whole_number("n_samples", n_samples, 0 if until else 1, limits.MAX_SAMPLES)
+        if n_samples is None and until is None:
+            raise ValueError("Say how far to extend, with n_samples or until.")
+        added = limits.whole_number("n_samples", n_samples or 0, 0, limits.MAX_SAMPLES)
         total = limits.check_samples(was.n_samples + added, len(explanation.partition))
         _check_rule(until, total, max_samples)
         masked = self.prepare(image, segments=explanation.segments, preprocessed=preprocessed)
@@ -207,7 +209,8 @@ class BayLime:
         with self.runner.active(was.seed):
             if self.runner.weights_digest != was.weights_digest:
                 raise ValueError(
-                    "The model's weights differ from those that were explained. Explain anew."
+                    "The model's weights or extra arguments differ from those that were "
+                    "explained. Explain anew."
                 )
             session = Session.resume(
                 self.runner,

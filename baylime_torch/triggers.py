@@ -119,7 +119,8 @@ def _prepare(
     if single or getattr(images, "ndim", 4) < 4:
         raise ValueError("images looks like one image. Give a list, or a batch (N, C, H, W).")
     first, inputs, agree = None, [], True
-    for image in images:
+    for entry in images:
+        image = entry[0] if isinstance(entry, tuple) else entry  # a dataset's (image, label)
         ready = explainer.prepare(image, segments="grid:1", preprocessed=preprocessed)
         first = first or ready
         if ready.input.shape != first.input.shape:

@@ -233,3 +233,16 @@ def test_intervals_hold_with_few_segments(n_samples):
 def test_an_additive_model_is_recovered_from_few_samples():
     expected = torch.eye(16).double()[5] * torch.tensor(1.0).tanh()  # from logit −2 to 2
     torch.testing.assert_close(quick(RedDetector()).weights, expected, atol=0.005, rtol=0)
+
+
+def test_an_interaction_of_distant_segments_is_not_explained_away():
+    def unlike(z):
+        return 6 * (z[:, 0] - z[:, 10]) ** 2 - 3 + z[:, 5]
+
+    exact = exact_weights(lambda z: unlike(z).sigmoid(), 16)[[0, 5, 10]]
+    covered = []
+    for seed in range(10):
+        arguments = {"target": 1, "n_samples": 512, "seed": seed}
+        result = quick(mask_model(unlike, cells()), torch.ones(3, 32, 32), explain=arguments)
+        covered.append((result.weights[[0, 5, 10]] - exact).abs() <= 1.96 * result.std[[0, 5, 10]])
+    assert torch.cat(covered).double().mean() > 0.7

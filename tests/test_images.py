@@ -91,6 +91,44 @@ def test_bad_images_are_named(model, image, message):
         bl.BayLime(model).prepare(image)
 
 
+def in_levels(x):
+    return T.Normalize([255 * m for m in NORMALISE.mean], [255 * s for s in NORMALISE.std])(x)
+
+
+@pytest.mark.parametrize("form", ["PIL", "tensor", "0 to 1"])
+@pytest.mark.parametrize(
+    "preprocess",
+    [lambda x: NORMALISE(x / 255), lambda x: NORMALISE(x.float()), NORMALISE, in_levels],
+)
+def test_a_tensor_transform_gets_the_range_that_it_expects(preprocess, form):
+    image = bl.BayLime(bl.Classifier(RedDetector(), preprocess=preprocess)).prepare(FORMS[form])
+    torch.testing.assert_close(image.input, NORMALISE(tensor(PIXELS)))
+
+
+@pytest.mark.parametrize("shape", [(13, 16, 16), (1, 8, 16, 16)])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_measurements_reach_preprocess_in_their_own_units(shape, dtype):
+    raw = (noise(*shape) * 250).to(dtype)
+    model = bl.Classifier(
+        spot_model(shape[0], len(shape) - 1), preprocess=lambda x: (x - 100.0) / 40
+    )
+    image = bl.BayLime(model, fill="gray").prepare(raw)
+    assert image.input.equal(model.preprocess(raw)) and not image.fill.any()
+    assert 100 < image.photo.float().mean() < 155
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [[T.ToTensor(), lambda x: x.repeat(3, 1, 1)], [T.ToTensor()], [T.Grayscale(3), T.ToTensor()]],
+)
+def test_grey_pictures_suit_any_way_of_making_three_channels(steps):
+    grey = Image.fromarray(PIXELS[..., 0])
+    explainer = bl.BayLime(bl.Classifier(RedDetector(), preprocess=T.Compose(steps)))
+    for picture_or_array in (grey, np.array(grey)):
+        image = explainer.prepare(picture_or_array)
+        assert image.input.shape[0] == 3 and (image.photo == PIXELS[..., :1]).all()
+
+
 def spot_model(channels, dims):
     """Class 1 needs a bright spot in the last channel."""
     conv = seeded(lambda: getattr(nn, f"Conv{dims}d")(channels, 2, 1))

@@ -78,7 +78,39 @@ def scaled(net, x, gain, *, shift):
     return net(x) * gain[:, :1] + shift
 
 
+class Ensemble(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.members = [RedDetector().train()]
+
+    def forward(self, x):
+        return self.members[0].to(x.device)(x)
+
+
+def reading_its_hook(closure):
+    class Tapped(RedDetector):
+        def keep(self, _, __, output):
+            self.kept["logits"] = output
+
+        def forward(self, x):
+            super().forward(x)
+            return self.kept["logits"]
+
+    net = Tapped()
+    net.kept = {}
+    net.fc.register_forward_hook((lambda *given: net.keep(*given)) if closure else net.keep)
+    return net
+
+
+def looking_up(models):
+    return lambda x: models["red"](x)
+
+
 MODELS = {
+    "training net in a dict": lambda: looking_up({"red": RedDetector().train()}),
+    "training net in a plain list": Ensemble,
+    "reads its own hook": lambda: reading_its_hook(closure=False),
+    "reads a closure's hook": lambda: reading_its_hook(closure=True),
     "compiled": lambda: torch.compile(RedDetector(), backend="eager"),
     "compiled part": lambda: nn.Sequential(torch.compile(RedDetector(), backend="eager")),
     "data parallel": lambda: nn.DataParallel(RedDetector()),
@@ -201,10 +233,28 @@ def test_targets_by_name():
     names = ["tabby, tabby cat", "Egyptian cat", "crane", "crane", "7"]
     found = [find_target(t, names) for t in ("tabby cat", "egyptian_cat", "1", "7", np.int64(2))]
     assert found == [0, 1, 1, 4, 2]
+    assert find_target("Cardigan", ["cardigan", "Cardigan, Cardigan Welsh corgi"]) == 1
     with pytest.raises(ValueError, match=r"Several classes .* \(2\).* \(3\)"):
         find_target("crane", names)
     with pytest.raises(ValueError, match=r"Did you mean 'tabby' \(0\), 'Egyptian cat' \(1\)"):
         find_target("cat", names)
+
+
+def test_a_random_model_gives_the_same_answer_twice():
+    explainer = bl.BayLime(through(lambda y: nn.functional.dropout(y, 0.1)))
+    first, second = (explainer.explain(tensor(picture()), n_samples=32) for _ in range(2))
+    assert first.weights.equal(second.weights)
+
+
+def test_extending_refuses_other_forward_arguments():
+    def explainer(shift):
+        extras = {"forward_args": [torch.ones(1, 4)], "forward_kwargs": {"shift": shift}}
+        return bl.BayLime(bl.Classifier(Wrapped(scaled), **extras))
+
+    result = explainer(1.0).explain(picture(), n_samples=16)
+    assert explainer(1.0).extend(result, picture(), 0).weights.equal(result.weights)
+    with pytest.raises(ValueError, match="extra arguments differ"):
+        explainer(2.0).extend(result, picture(), 16)
 
 
 def snapshot(net):

@@ -184,7 +184,14 @@ def test_query_only_models_get_no_prior_unless_asked():
 
 @pytest.mark.parametrize(
     ("prior", "message"),
-    [(torch.ones(1, 1, 192), "not a map"), (hot(32) * torch.nan, "NaN"), (3.0, "no prior")],
+    [
+        (torch.ones(1, 1, 192), "not a map"),
+        (hot(32) * torch.nan, "NaN"),
+        (3.0, "no prior"),
+        (captum.attr.Occlusion, "needs sliding_window_shapes"),
+        (captum.attr.LayerGradCam, "needs layer"),
+        (captum.attr.NoiseTunnel, "Give an instance"),
+    ],
 )
 def test_bad_priors_are_named(prior, message):
     with pytest.raises(ValueError, match=message):

@@ -35,7 +35,7 @@ def test_timm_gets_its_own_preprocessing_and_names(classes, tmp_path):
 @pytest.mark.parametrize(("name", "classes"), [("squeezenet1_1", 1000), ("regnet_y_400mf", 4)])
 def test_torchvision_from_a_training_checkpoint(name, classes, tmp_path):
     net = seeded(lambda: torchvision.models.get_model(name, num_classes=classes))
-    state = {"epoch": 3, "state_dict": torch.nn.DataParallel(net).cpu().state_dict()}
+    state = {"epoch": 3, "state_dict": net.state_dict(prefix="model.module.")}
     torch.save(state, tmp_path / "w.pt")
     model = bl.load_classifier(f"torchvision:{name}", weights=tmp_path / "w.pt")
     x = torchvision.models.get_model_weights(name).DEFAULT.transforms()(CAT)

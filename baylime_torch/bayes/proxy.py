@@ -34,6 +34,8 @@ _PRIOR_CONTRAST = 0.35
 _SCARCE_NOISE = 0.6
 _SCARCE_PRIOR = 0.7
 _DISSENT = 0.1
+_TOLERATED = 2.5
+_EXCESS = 0.5
 _CHANCE = 0.15
 _FEW_SEGMENTS = 8
 _SCARCE_SCALE = 0.16
@@ -200,7 +202,12 @@ def _corrected(
     prior = (1 + _SCARCE_PRIOR * scarcity**2) * _prior_covariance(process, integral.gain)
     covariance = conditioned(prior, regression.root, noise + 1e-12 * prior.trace())
 
-    weights = integral.weights
+    # Dissent beyond its own noise is an effect that the prior ruled out, such as distant
+    # segments acting together. It is put back, and it casts doubt on the weight.
+    errors = seen_noise * inverse.diagonal() + 1e-300
+    excess = dissent * (1 - _TOLERATED * errors / (dissent**2 + 1e-300)).clamp_min(0)
+    weights = integral.weights + unseen * excess
+    add_to_diagonal(covariance, _EXCESS * dissent * excess)
     if n_fitted < total:
         weights = weights + unseen * (inverse @ regression.moments(residuals) - dissent)
         covariance = covariance.lerp(seen_noise * inverse, 1 - n_fitted / total)
@@ -212,8 +219,7 @@ def _corrected(
     scale_error = scale_error + _SCARCE_SCALE * min(scarcity / 0.8, 1) ** 5
     covariance = covariance + scale_error * weights.outer(weights)
     # A weight within a few standard errors of zero may owe its size, and its prior, to chance.
-    standard = weights**2 / (seen_noise * inverse.diagonal() + 1e-300)
-    chance = _CHANCE * weights**2 * (-standard / 8).exp() * (n_fitted / total)
+    chance = _CHANCE * weights**2 * (-(weights**2) / errors / 8).exp() * (n_fitted / total)
     add_to_diagonal(covariance, integral.variances + _DISSENT * dissent**2 + chance)
     # The terms above hold on average over many segments; among a few, errors do not average out.
     return _Estimate(weights, covariance * (1 + (_FEW_SEGMENTS / max(size, 6)) ** 2))

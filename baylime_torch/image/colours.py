@@ -29,6 +29,8 @@ class Colours:
     def measured(cls, matrix: Tensor, black: Tensor) -> "Colours":
         """Return a known map. Gray is zero if zero is a middling colour, else mid-gray."""
         white = black + matrix.sum(1)
+        if torch.linalg.matrix_rank(matrix, rtol=1e-3) < matrix.shape[1]:  # it made the photo grey
+            matrix = (white - black).diag()
         centred = ((-black / (white - black) - 0.5).abs() < 0.25).all()
         return cls(matrix, black, torch.zeros_like(black) if centred else (black + white) / 2)
 
@@ -60,6 +62,14 @@ class Colours:
         stretch = low, torch.where(high > low, high - low, ones)
         black, span = [*exact, *fits, stretch][0]
         return cls(span.diag(), black, 0 * ones)
+
+    @property
+    def usual(self) -> bool:
+        """Whether a model could want this: zero is in range, at a scale near 1 or near 255."""
+        span = self.matrix.sum(1)
+        size, zero_at = span.abs(), -self.black / span
+        scaled = ((size > 0.9) & (size < 32)) | ((size > 200) & (size < 300))
+        return bool((scaled & (zero_at > -0.01) & (zero_at < 1)).all())
 
     def undo(self, x: Tensor) -> Tensor:
         """Return the (K, …) colours of a (C, …) input."""

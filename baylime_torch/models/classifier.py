@@ -82,8 +82,8 @@ def find_target(target: object, names: Sequence[str]) -> int:
     wanted = plain(target)
     matches = (
         [i for i, name in enumerate(names) if name == target]
-        or [i for i, name in enumerate(names) if plain(name) == wanted]
-        or [i for i, parts in enumerate(synonyms) if wanted in parts]
+        or [i for i, name in enumerate(names) if target in map(str.strip, name.split(","))]
+        or [i for i, name in enumerate(names) if wanted in (plain(name), *synonyms[i])]
     )
     if len(matches) == 1:
         return matches[0]

@@ -44,7 +44,9 @@ class Preprocessor:
                 "A bare model, or preprocessed=True, needs the preprocessed (C, H, W) tensor. For "
                 "a file or PIL image, use Classifier(net, preprocess=...) or load_classifier()."
             )
-        if is_picture:
+        if isinstance(image, Image.Image) and image.mode == "RGBA" and self._channels == 4:
+            pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)
+        elif is_picture:
             picture = as_viewed(image) if isinstance(image, Image.Image) else read_image(image)  # type: ignore[arg-type]
             pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)
         else:
@@ -57,9 +59,8 @@ class Preprocessor:
             return x, known or Colours.guessed(x), None
         if len(pixels) == 4 != self._channels and pixels.ndim == 3 and pixels.dtype == torch.uint8:
             pixels = torch.from_numpy(np.array(as_viewed(_as_pil(pixels)))).permute(2, 0, 1)
-        pixels = self._match_grey(pixels)
         if self._preprocess is None:
-            return *self._without_preprocess(pixels), None
+            return *self._without_preprocess(self._match_grey(pixels)), None
         return self._with_preprocess(_as_photo_range(pixels))
 
     def _match_grey(self, pixels: Tensor) -> Tensor:
@@ -79,30 +80,47 @@ class Preprocessor:
                 f"The image is float and reaches {float(pixels.max()):.4g}, so it may be in 0-255. "
                 "Divide it by 255, or pass preprocessed=True if the model takes it as it is."
             )
-        x = _checked(_as_float(pixels))
+        x = _checked(_as_fractions(pixels))
         if x.min() >= 0 and x.max() <= 1:
             return x, Colours.measured(torch.eye(len(x)), torch.zeros(len(x)))
         return x, Colours.guessed(x)
 
     def _with_preprocess(self, pixels: Tensor) -> tuple[Tensor, Colours, Crop | None]:
-        forms: list[Form] = [_as_float]
-        if pixels.ndim == 3 and len(pixels) in (1, 3):
-            forms = [_as_pil, _as_float, *([_as_rgb] if len(pixels) == 1 else [])]
-        errors = []
-        for form in forms:  # transforms do not say whether they take PIL images or tensors
+        # Transforms do not say what they take, so each form is tried. The first is kept that
+        # suits the model's channels and turns black and white into a model's usual range.
+        is_photo = pixels.ndim == 3 and len(pixels) in (1, 3)
+        tries: list[tuple[Form, Tensor]] = [(torch.clone, pixels), (_float_copy, pixels)]
+        if is_photo:
+            scales = (
+                [_as_bytes, _as_fractions, _as_levels]
+                if pixels.dtype == torch.uint8
+                else [_as_fractions, _as_levels]
+            )
+            tries = [(form, p) for p in _grey_and_rgb(pixels) for form in (_as_pil, *scales)]
+        elif pixels.ndim == 3 and len(pixels) == 4 and pixels.dtype == torch.uint8:
+            tries.insert(0, (_as_pil, pixels))
+        errors, results = [], []
+        for form, source in tries:
             try:
-                result = self._run(form, pixels)
-                break
+                x = self._run(form, source)
             except Exception as error:
                 errors.append(error)
-        else:
+                continue
+            x = _checked(x)
+            measured = self._colours(form, len(source), x)
+            colours = measured if is_photo else None  # bands have no black and white
+            fits = self._channels in (None, len(x))
+            usual = colours is None or form is _as_pil or colours.usual
+            results.append((fits, usual, x, colours, form, len(source)))
+            if fits and usual:
+                break
+        if not results:
             message = f"preprocess failed on an image of shape {tuple(pixels.shape)}: {errors[0]}"
             raise ValueError(message) from errors[0]
-        x = _checked(result)
-        colours = self._colours(form, len(pixels), x)
-        if colours is None or pixels.ndim > 3:
-            return x, colours or Colours.guessed(x), None
-        apply = partial(self._crop_map, form, len(pixels), colours)
+        _, _, x, colours, form, channels = max(results, key=lambda result: result[:2])
+        if colours is None:
+            return x, Colours.guessed(x), None
+        apply = partial(self._crop_map, form, channels, colours)
         return x, colours, Crop((pixels.shape[1], pixels.shape[2]), apply)
 
     def _run(self, form: Form, pixels: Tensor) -> Tensor:
@@ -113,6 +131,8 @@ class Preprocessor:
         if isinstance(result, Image.Image):
             raise TypeError("it returned a PIL image. End it with ToTensor().")
         x = channels_first(result, self._channels, self._dims)
+        if not x.is_floating_point():
+            raise TypeError(f"it returned {x.dtype}. End it with a step that makes floats.")
         return x.float() if x.dtype == torch.float64 and not isinstance(result, Tensor) else x
 
     def _known_colours(self, x: Tensor) -> Colours | None:
@@ -178,7 +198,7 @@ def _as_photo_range(pixels: Tensor) -> Tensor:
     if pixels.dtype == torch.uint8:
         return pixels
     if pixels.ndim > 3 or len(pixels) not in (1, 3):
-        return pixels.float()  # measurements in the user's own units
+        return pixels  # measurements in the user's own units
     values = pixels.float()
     low, high = float(values.min()), float(values.max())
     if low >= -0.01 and high <= 1.01:
@@ -192,14 +212,33 @@ def _as_photo_range(pixels: Tensor) -> Tensor:
     )
 
 
-def _as_float(pixels: Tensor) -> Tensor:
-    return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float().clone()
+def _grey_and_rgb(pixels: Tensor) -> list[Tensor]:
+    """Return a picture as it is and, if it is grey, with the other number of channels."""
+    if len(pixels) == 1:
+        return [pixels, pixels.expand(3, -1, -1)]
+    return (
+        [pixels, pixels[:1]]
+        if pixels[0].equal(pixels[1]) and pixels[0].equal(pixels[2])
+        else [pixels]
+    )
+
+
+def _float_copy(pixels: Tensor) -> Tensor:
+    return pixels.to(torch.float32, copy=True)
+
+
+def _as_fractions(pixels: Tensor) -> Tensor:
+    return pixels / 255 if pixels.dtype == torch.uint8 else _float_copy(pixels)
+
+
+def _as_levels(pixels: Tensor) -> Tensor:
+    return _float_copy(pixels) if pixels.dtype == torch.uint8 else pixels.float() * 255
+
+
+def _as_bytes(pixels: Tensor) -> Tensor:
+    return pixels.clone() if pixels.dtype == torch.uint8 else (pixels * 255).round().byte()
 
 
 def _as_pil(pixels: Tensor) -> Image.Image:
-    levels = pixels if pixels.dtype == torch.uint8 else (pixels * 255).round().byte()
+    levels = pixels if pixels.dtype == torch.uint8 else _as_bytes(pixels)
     return Image.fromarray(levels.permute(1, 2, 0).squeeze(2).contiguous().numpy())
-
-
-def _as_rgb(pixels: Tensor) -> Image.Image:
-    return _as_pil(pixels).convert("RGB")

@@ -60,24 +60,28 @@ class Runner:
         All of that is undone on leaving. Copies of a model that has changed are dropped.
         """
         device = self.device
-        gpus = [device] if device.type == "cuda" else []
+        extras = [*self.model.forward_args, *self.model.forward_kwargs.values()]
         with (
             state.evaluating(self.net),
             torch.inference_mode(False),
             torch.no_grad(),
             torch.autocast("cpu", enabled=False),
             torch.autocast(device.type, enabled=False),
-            torch.random.fork_rng(gpus),
+            self.forked_rng(),
         ):
             torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                torch.cuda.default_generators[gpu.index].manual_seed(seed)
-            self.weights_digest = state.weights_digest(self.net)
+            if device.type == "cuda":
+                torch.cuda.default_generators[device.index].manual_seed(seed)
+            self.weights_digest = state.weights_digest(self.net, extras)
             if isinstance(self.net, nn.Module):
                 signature = self.weights_digest, device, state.structure(self.net)
                 if signature != self._signature:
                     self._signature, self._copies, self.findings = signature, {}, {}
             yield
+
+    def forked_rng(self) -> contextlib.AbstractContextManager[object]:
+        """Return a context that puts back the random state of the CPU and the device."""
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
 
     def own(self, dtype: torch.dtype) -> Forward:
         """Return the user's own model, for inputs that come in `dtype`."""

@@ -5,15 +5,19 @@ import copy
 import functools
 import hashlib
 import inspect
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)
 _PLAIN = (bool, int, float, str, type(None))
+_TORCH_FIELDS = frozenset(vars(nn.Module()))
+_REACH, _BREADTH = 5, 2048  # of the search for modules, in references followed and objects a step
 _CHECKSUM_ROW = 8 * 1021  # bytes
 _CHECKSUM_CHUNK = 2**22  # elements
 
@@ -30,12 +34,31 @@ def unwrap(net: Any) -> Any:
     return net
 
 
-def networks_in(model: Any, depth: int = 3) -> list[nn.Module]:
-    """Return the model itself if it is a module, or else the modules that it refers to."""
-    if isinstance(model, nn.Module):
-        return [model]
+def networks_in(model: Any) -> list[nn.Module]:
+    """Return the model if it is a module, and the modules that it refers to unregistered.
+
+    Those are in a function's closure and globals, or in plain attributes, lists and dicts.
+    """
+    networks, seen, level = [], {id(model)}, [model]
+    for _ in range(_REACH):
+        following = []
+        for item in level:
+            if isinstance(item, nn.Module):
+                networks.append(item)
+                modules = list(item.modules())
+                seen.update(map(id, modules))
+                held = [v for m in modules for k, v in vars(m).items() if k not in _TORCH_FIELDS]
+            else:
+                held = list(_held_by(item))
+            following += [v for v in held if not isinstance(v, _PLAIN) and id(v) not in seen]
+        level = list({id(item): item for item in following}.values())[:_BREADTH]
+        seen.update(map(id, level))
+    return networks
+
+
+def _held_by(model: Any) -> Iterable[Any]:
     held: Iterable[Any]
-    if depth == 0 or inspect.ismodule(model) or inspect.isclass(model):
+    if inspect.ismodule(model) or inspect.isclass(model) or isinstance(model, Tensor):
         held = ()
     elif inspect.ismethod(model):
         held = model.__self__, model.__func__
@@ -47,11 +70,11 @@ def networks_in(model: Any, depth: int = 3) -> list[nn.Module]:
         for cell in model.__closure__ or ():
             with contextlib.suppress(ValueError):  # a variable that is not yet assigned
                 held.append(cell.cell_contents)
-    elif isinstance(model, list | tuple):
-        held = model[:64]
+    elif isinstance(model, list | tuple | dict):
+        held = itertools.islice(model.values() if isinstance(model, dict) else model, 256)
     else:
-        held = list(getattr(model, "__dict__", {}).values())
-    return [net for item in held for net in networks_in(item, depth - 1)]
+        held = [*getattr(model, "__dict__", {}).values(), vars(type(model)).get("__call__")]
+    return held
 
 
 @contextlib.contextmanager
@@ -89,15 +112,18 @@ def no_new_hooks(model: Any) -> Iterator[None]:
 
 def first_convolution(model: Any) -> tuple[int | None, int | None]:
     """Return the channels and spatial axes of the first convolution, where there is one."""
-    for module in model.modules() if isinstance(model, nn.Module) else ():
+    for module in unwrap(model).modules() if isinstance(model, nn.Module) else ():
         if isinstance(module, CONVOLUTIONS):
             return module.in_channels, len(module.kernel_size)
+        if isinstance(module, torch.jit.ScriptModule) and module.original_name == "Conv2d":
+            return module.state_dict()["weight"].shape[1], 2
     return None, None
 
 
 def placement(model: Any) -> tuple[torch.device | None, torch.dtype | None]:
     """Return the device and the dtype of a model's first floating-point tensor."""
-    for net in networks_in(model):
+    has_own = isinstance(model, nn.Module) and next(model.parameters(), None) is not None
+    for net in [model] if has_own else networks_in(model):
         for tensors in (net.parameters(), net.buffers()):
             for tensor in tensors:
                 if tensor.is_floating_point():
@@ -111,8 +137,11 @@ def hooks_of(module: nn.Module) -> list[Any]:
 
 
 def private_copy(net: nn.Module, *, share_tensors: bool = False) -> nn.Module:
-    """Return a deep copy that calls the very same hooks."""
-    shared = [hook for module in net.modules() for hook in hooks_of(module)]
+    """Return a deep copy that calls the user's own hooks."""
+    # A hook that is a method of the network itself must follow it into the copy.
+    inside = set(map(id, net.modules()))
+    hooks = [hook for module in net.modules() for hook in hooks_of(module)]
+    shared = [hook for hook in hooks if id(getattr(hook, "__self__", hook)) not in inside]
     if share_tensors:
         shared += [*net.parameters(), *net.buffers()]
     memo = {id(item): item for item in shared}
@@ -124,8 +153,8 @@ def private_copy(net: nn.Module, *, share_tensors: bool = False) -> nn.Module:
     return copy.deepcopy(net, memo)
 
 
-def weights_digest(model: Any) -> str:
-    """Return a checksum of all parameters and buffers, the same on every device and run.
+def weights_digest(model: Any, arguments: Iterable[Any] = ()) -> str:
+    """Return a checksum of parameters, buffers and extra arguments, alike on every device and run.
 
     It reads their content, since a write through `.data` leaves no other trace. Sums over the
     rows and the columns of the bytes are taken on the device, and only they are hashed.
@@ -137,6 +166,11 @@ def weights_digest(model: Any) -> str:
                 if tensor is not None and tensor.layout == torch.strided:
                     groups[tensor.device, tensor.dtype].append(tensor)
     digest = hashlib.blake2b(digest_size=16)
+    for value in arguments:
+        if isinstance(value, Tensor | np.ndarray):
+            digest.update(torch.as_tensor(value).detach().cpu().double().numpy().tobytes())
+        elif isinstance(value, _PLAIN):
+            digest.update(repr(value).encode())
     for tensors in groups.values():
         sums, chunk, count = [], [], 0
         for at, tensor in enumerate(tensors, start=1):
@@ -157,8 +191,8 @@ def structure(net: nn.Module) -> list[object]:
     for module in net.modules():
         found += [type(module), *map(id, hooks_of(module))]
         for name, value in vars(module).items():
-            if name[0] == "_" and isinstance(value, dict | set):
-                continue  # torch's own registries
+            if name in _TORCH_FIELDS:
+                continue
             if isinstance(value, Tensor):
                 found.append((id(value), float(value.detach().double().nansum())))
             elif isinstance(value, list | tuple | dict):

@@ -20,6 +20,7 @@ from .runner import checked_device
 from .state import first_convolution
 
 Weights = dict[str, Tensor]
+_WRAPPERS = {"module", "_orig_mod", "model", "net", "network"}
 
 
 def load_classifier(
@@ -56,7 +57,11 @@ def load_classifier(
     loaders = {"timm": _timm, "torchvision": _torchvision, "hf": _hugging_face}
     # Building a network draws its initial weights from the global generator.
     with torch.random.fork_rng([]), torch.inference_mode(False):
-        model = loaders[source](name, state) if source in loaders else _own(spec, state)
+        model = (
+            loaders[source](name, state and _unwrapped(state))
+            if source in loaders
+            else _own(spec, state)
+        )
         if source in loaders:
             model.net.eval().to(home)
         elif isinstance(model.net, nn.Module) and (device is not None or home.type == "cuda"):
@@ -218,10 +223,14 @@ def _read_weights(path: Path) -> Weights:
             state = state[key]  # type: ignore[assignment]
     if not isinstance(state, Mapping) or not all(isinstance(v, Tensor) for v in state.values()):
         raise ValueError(f"{path} is not a state dict. Save model.state_dict().")
-    for prefix in ("_orig_mod.", "module.", "_orig_mod."):  # saved from a wrapper
-        if all(key.startswith(prefix) for key in state):
-            state = {key.removeprefix(prefix): value for key, value in state.items()}
     return dict(state)
+
+
+def _unwrapped(state: Weights) -> Weights:
+    """Return the weights without the names of wrappers, such as DataParallel's and Lightning's."""
+    while len(heads := {key.partition(".")[0] for key in state}) == 1 and heads <= _WRAPPERS:
+        state = {key.partition(".")[2]: value for key, value in state.items()}
+    return state
 
 
 def _load_weights(net: Any, state: Weights | None) -> None:
@@ -230,7 +239,7 @@ def _load_weights(net: Any, state: Weights | None) -> None:
     if not isinstance(net, nn.Module):
         raise ValueError("Weights can be loaded only into an nn.Module. Leave them out.")
     try:
-        net.load_state_dict(state)
+        net.load_state_dict(state if state.keys() & net.state_dict().keys() else _unwrapped(state))
     except RuntimeError as error:
         cause = " ".join(str(error).split())[:200]
         raise ValueError(f"The weights do not fit the model ({cause}…). Check its name.") from error

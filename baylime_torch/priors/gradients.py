@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ..models.forward import Forward
+from ..models.forward import Forward, OutputError
 from ..sampling.session import Session
 from .layers import Layer, NoLayerError, find_layer, hooked
 
@@ -29,11 +29,12 @@ def gradcam_layer(session: Session, target: int) -> Layer:
     if not isinstance(runner.net, nn.Module):
         raise NoLayerError("Grad-CAM needs an nn.Module, not a function. Use prior=None.")
     if ("layer", shape) not in runner.findings:
-        runner.findings["layer", shape] = differentiate(
-            session,
-            target,
-            lambda forward, score, x: find_layer(forward.net, score, x),  # type: ignore[arg-type]
-        )
+        with runner.forked_rng():  # a random model must draw alike with and without this search
+            runner.findings["layer", shape] = differentiate(
+                session,
+                target,
+                lambda forward, score, x: find_layer(forward.net, score, x),  # type: ignore[arg-type]
+            )
     return runner.findings["layer", shape]
 
 
@@ -93,7 +94,7 @@ def differentiate(
             with gradients_on():
                 x = session.image.input[None].to(forward.device, forward.dtype, copy=True)
                 return method(forward, score, x)
-        except (RuntimeError, AssertionError, TypeError) as caught:
+        except (RuntimeError, AssertionError, TypeError, OutputError) as caught:
             error = caught
     cause = str(error).partition("\n")[0].rstrip(".")
     raise NoGradientError(

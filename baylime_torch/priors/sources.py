@@ -54,6 +54,18 @@ def _heatmap(source: Any, session: Session, target: int) -> Tensor | None:
 def _captum_class(method: Any, session: Session, target: int) -> Tensor:
     """Run a Captum class such as `Saliency`, on a copy, since some of them rewire the model."""
 
+    needed = [
+        name
+        for function, given in ((method.__init__, 2), (method.attribute, 2))
+        for name, parameter in list(inspect.signature(function).parameters.items())[given:]
+        if parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
+    ]
+    if needed or "attribution_method" in inspect.signature(method).parameters:
+        raise ValueError(
+            f"{method.__name__} needs {', '.join(needed) or 'another method'}. Give an instance, "
+            "or functools.partial(instance.attribute, ...) with those arguments."
+        )
+
     def attribute(forward: Forward, score: gradients.Score, x: Tensor) -> Tensor:
         module = _Scoring(forward.net, score, session)
         return method(module).attribute(x.requires_grad_(), target=0)
@@ -80,4 +92,8 @@ def _on_own_model(attribute: Any, session: Session, target: int) -> Tensor:
     binary = session.readout.task == "binary"
     with state.evaluating(attribute), state.no_new_hooks(own.net), gradients.gradients_on():
         result = attribute(x, target=0 if binary else target)
+    if isinstance(result, tuple):  # with a convergence delta
+        result = result[0]
+    if isinstance(result, list):
+        raise ValueError("The attribution gave a map for several layers. Give a prior for each.")
     return -result if binary and target == 0 else result

@@ -101,17 +101,33 @@ def _draw_row(
     weights = explanation.top(top)
     labels = explanation.segment_labels.tolist()
     box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "linewidth": 0.6}
+    taken: list[tuple[int, int]] = []
     for weight in weights:
         inside = index == labels.index(weight.segment)
         if inside.any():
             y, x = deepest_point(inside)
-            map_axes.text(x, y, str(weight.segment), size=9, ha="center", va="center", bbox=box)
+            taken.append(_free_place(x, y, taken, len(index)))
+            map_axes.plot(
+                (x, taken[-1][0]), (y, taken[-1][1]), "k", linewidth=0.8, scaley=False, scalex=False
+            )
+            map_axes.text(
+                *taken[-1], str(weight.segment), size=9, ha="center", va="center", bbox=box
+            )
     unit = UNITS[explanation.settings.output]
     draw_bars(bar_axes, weights, [str(w.segment) for w in weights], f"weight, in {unit}")
     bar_axes.set_ylabel("segment")
     title = "Top segments, with 95% intervals"
     bar_axes.set_title(title if explanation.weights.any() else "Every weight is zero", size=10, y=1)
     row.legend(handles=legend_handles(), loc="lower right", ncols=3, frameon=False, fontsize=9)
+
+
+def _free_place(x: int, y: int, taken: Sequence[tuple[int, int]], height: int) -> tuple[int, int]:
+    """Return the nearest place above or below (x, y) where a number covers no other."""
+    for shift in sorted(range(-120, 121, 6), key=abs):
+        clear = all(abs(x - a) > 22 or abs(y + shift - b) > 17 for a, b in taken)
+        if clear and -10 < y + shift < height + 10:
+            return x, y + shift
+    return x, y
 
 
 def _for_screen(photo: NDArray[Any], index: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -29,6 +29,8 @@ def draw_bars(axes: Axes, weights: Sequence[Weight], names: Sequence[str], xlabe
     axes.set_yticks(rows, names, parse_math=False)
     axes.set_ylim(max(len(weights), 3) - 0.4, -0.6)
     axes.set_xlabel(xlabel)
+    if not any(values) and max(halves, default=0) < 1:
+        axes.set_xlim(-1, 1)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.ticklabel_format(axis="x", scilimits=(-3, 4))
     axes.spines[["top", "right"]].set_visible(False)
