@@ -105,6 +105,7 @@ def main() -> None:
     parser.add_argument("--photos", type=int, default=24, help="how many, from the first")
     parser.add_argument("--calls", type=int, default=256)
     parser.add_argument("--peer-calls", type=int, default=1000)
+    parser.add_argument("--segments", help="of BayLIME alone, as in `baylime explain`")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, help="a file that keeps the peers' results")
     parser.add_argument("--plot", type=Path)
@@ -122,6 +123,7 @@ def main() -> None:
                 if args.cache:
                     write_atomically(args.cache, json.dumps(cache).encode())
             results[name].append(cache[key])
+        image = explainer.prepare(image, segments=args.segments)
         results["baylime"].append(areas(explainer, image, "baylime", args.calls, args.seed))
     report(results, args.plot)
 
