@@ -58,12 +58,13 @@ def read(path: PathLike) -> tuple[Record, Posterior]:
     if not file.is_file():
         raise ValueError(f"Cannot load {path}: no such file. Check the path.")
     try:
-        with safetensors.safe_open(file, "pt") as opened:
+        # Through NumPy, as torch's reader refuses a file name that is not UTF-8.
+        with safetensors.safe_open(file, "numpy") as opened:
             content = json.loads((opened.metadata() or {})[_KEY])
             version = content["version"]
             if version <= FORMAT_VERSION:
-                # Cloned, so that nothing stays mapped to a file that may be replaced.
-                tensors = {key: opened.get_tensor(key).clone() for key in opened.keys()}  # noqa: SIM118
+                # Copied, so that nothing stays mapped to a file that may be replaced.
+                tensors = {key: torch.tensor(opened.get_tensor(key)) for key in opened.keys()}  # noqa: SIM118
                 if content["checksum"] != _checksum(tensors, content["header"]):
                     raise ValueError("its checksum does not match")
                 return _assemble(tensors, content["header"])

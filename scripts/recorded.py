@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from baylime_torch.bayes.samples import Geometry, Samples, kernel_weights
+from baylime_torch.evaluation.peers import ridge
 
 KERNEL_WIDTH = 0.25
 FILLS = ("gray", "blur")
@@ -104,10 +105,7 @@ def load_cases(folder: Path, photos: Iterable[int] | None = None) -> list[Case]:
 def lime_weights(samples: Samples, kernel_width: float = KERNEL_WIDTH) -> Tensor:
     """Return the (S,) weights of the `lime` package: weighted ridge regression, penalty 1."""
     kernel = kernel_weights(samples.masks, kernel_width).clamp_min(1e-300)
-    x, y = samples.masks.double(), samples.outputs
-    x, y = x - kernel @ x / kernel.sum(), y - kernel @ y / kernel.sum()
-    gram = x.T @ (kernel[:, None] * x) + torch.eye(x.shape[1])
-    return torch.linalg.solve(gram, x.T @ (kernel * y))
+    return ridge(samples.masks, samples.outputs, kernel)
 
 
 def error(weights: Tensor, truth: Tensor) -> float:

@@ -5,6 +5,7 @@ import audits
 import pytest
 import torch
 import toys
+from PIL import Image
 from torch.utils.data import Dataset, TensorDataset
 
 import baylime_torch as bl
@@ -116,3 +117,20 @@ def test_what_the_model_finished_is_kept_after_an_interrupt():
     with pytest.raises(KeyboardInterrupt):
         list(overlap(range(9), lambda job: None, model, after, workers=1))
     assert kept == [0, 1]
+
+
+def test_a_source_may_reuse_its_buffer_or_close_its_files(explainer, tmp_path):
+    def frames():
+        buffer = torch.empty(3, 32, 32)
+        for cell in range(6):
+            yield buffer.copy_(toys.tensor(toys.picture(cell)))
+
+    def opened():
+        for cell in range(6):
+            toys.picture(cell).save(tmp_path / "frame.png")
+            with Image.open(tmp_path / "frame.png") as image:
+                yield image
+
+    for source in (frames(), opened()):
+        outcomes = bl.explain_many(explainer, source, **OPTIONS)
+        assert [outcome.explanation.top(1)[0].segment for outcome in outcomes] == [*range(6)]

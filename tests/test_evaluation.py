@@ -212,3 +212,29 @@ def test_unknown_names_are_refused_before_any_work(command, tmp_path, extra):
     done = command(*extra)
     assert done.exit_code == 1 and "Unknown" in done.output and done.output.count("\n") == 1
     assert not (tmp_path / "evaluation").exists()
+
+
+def test_removal_sets_the_fill_of_every_metric():
+    model = bl.BayLime(toys.red_classifier())
+    result = evaluate(model, PICTURES[:1], explainers=["baylime"], removal="mean", **QUICK)
+    # A flat cell is its own mean, so hiding it changes nothing.
+    assert result.rows[0].scores[GAP] == pytest.approx(0, abs=1e-6)
+    assert result.rows[0].scores["comprehensiveness"] == pytest.approx(0, abs=1e-6)
+    assert "fill: mean" in repr(result)
+
+
+def test_a_function_that_edits_its_model_harms_no_other_explainer():
+    def wreck(model, x, target):
+        model.net.conv.weight.data.zero_()
+        return x.detach()
+
+    def gap(*explainers):
+        result = evaluate(toys.red_classifier(), PICTURES[:1], explainers=explainers, **QUICK)
+        return result.rows[-1].scores[GAP]
+
+    assert gap(wreck, "saliency") == gap("saliency")
+
+
+def test_agreement_refuses_a_map_of_the_uncropped_photo():
+    with pytest.raises(ValueError, match="other proportions"):
+        bl.metrics.agreement(toys.quick(toys.RedDetector()), toys.noise(32, 64))

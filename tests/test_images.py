@@ -178,7 +178,7 @@ def test_large_images_go_one_at_a_time():
 @pytest.mark.parametrize(
     ("spec", "low", "high"),
     [
-        (None, 50, 70),
+        (None, 44, 75),
         (150, 110, 190),
         ("grid:49", 49, 49),
         ("quickshift", 25, 100),

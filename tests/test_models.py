@@ -231,8 +231,10 @@ def test_unreadable_outputs_are_named(model, target, message):
 
 def test_targets_by_name():
     names = ["tabby, tabby cat", "Egyptian cat", "crane", "crane", "7"]
-    found = [find_target(t, names) for t in ("tabby cat", "egyptian_cat", "1", "7", np.int64(2))]
-    assert found == [0, 1, 1, 4, 2]
+    found = [find_target(t, names) for t in ("tabby cat", "egyptian_cat", "7", np.int64(2))]
+    assert found == [0, 1, 4, 2] and find_target("1", names[:4]) == 1
+    with pytest.raises(ValueError, match="Unknown class '3'"):
+        find_target("3", ["0", "1", "10", "2"])
     assert find_target("Cardigan", ["cardigan", "Cardigan, Cardigan Welsh corgi"]) == 1
     with pytest.raises(ValueError, match=r"Several classes .* \(2\).* \(3\)"):
         find_target("crane", names)

@@ -1,6 +1,7 @@
 """`.baylime` files."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -69,3 +70,9 @@ def test_a_failed_write_keeps_the_old_file(saved, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*red\.baylime"):
         bl.load(saved).refit(None).save(saved)
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_that_is_not_utf_8(saved):
+    odd = saved.rename(saved.with_name(os.fsdecode(b"caf\xe9.baylime")))
+    assert bl.load(odd).label == "red"

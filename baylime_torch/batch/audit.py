@@ -95,6 +95,8 @@ def audit(request: Request, explainer: BayLime, rank: Rank, echo: Callable[[str]
         _progress(len(work.todo), False if few else options["progress"], say) as advance,
         contextlib.closing(stream),
     ):
+        if work.done and not work.todo:
+            claim()  # the command may cover fewer images than it did
         for item, cause in itertools.chain(stream, ((item, None) for item in work.done)):
             if cause:
                 failures.append((item, cause))

@@ -5,10 +5,14 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from PIL import Image
+from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from .. import defaults, limits
@@ -82,6 +86,8 @@ def explain_many(
     limits.whole_number("workers", threads, 1, 256)
     if isinstance(images, str | os.PathLike):
         images = find_images([images])
+    if isinstance(images, Mapping) or hasattr(images, "columns"):
+        raise ValueError("images is a mapping or a table. Give its values, or one column.")
 
     def before(job: _Job) -> Any:
         image = _unpack(job, use_labels)
@@ -110,14 +116,35 @@ def _fetchers(images: Any) -> Iterable[Callable[[], Any]]:
     """Return a function for each entry, so that a dataset is read off the model's thread."""
     indexed = isinstance(images, Dataset) or not isinstance(images, Iterable)
     if isinstance(images, IterableDataset) or not (indexed and isinstance(images, Sized)):
-        return (functools.partial(lambda entry: entry, entry) for entry in images)
+        return map(_taken_now, images)
     lock = threading.Lock()  # datasets are written for processes, and may share a file handle
 
     def fetch(index: int) -> Any:
         with lock:
-            return images[index]  # type: ignore[index]
+            return _snapshot(images[index])  # type: ignore[index]
 
     return (functools.partial(fetch, index) for index in range(len(images)))
+
+
+def _taken_now(entry: Any) -> Callable[[], Any]:
+    """Return a function that gives the entry as it is now, or raises what kept it from loading."""
+    taken: Future[Any] = Future()
+    try:
+        taken.set_result(_snapshot(entry))
+    except Exception as error:
+        taken.set_exception(error)
+    return taken.result
+
+
+def _snapshot(entry: Any) -> Any:
+    """Copy an entry's pixels: its source may reuse the buffer, or close the file, for the next."""
+    if isinstance(entry, Mapping):
+        return {name: _snapshot(value) for name, value in entry.items()}
+    if isinstance(entry, tuple | list):
+        return [*map(_snapshot, entry[:2]), *entry[2:]]
+    if isinstance(entry, Tensor):
+        return entry.detach().clone()
+    return entry.copy() if isinstance(entry, np.ndarray | Image.Image) else entry
 
 
 def _unpack(job: _Job, use_labels: bool) -> Any:

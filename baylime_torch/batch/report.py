@@ -37,6 +37,7 @@ class Report:
     table: Path
     explained: int
     failed: int
+    missing: int = 0
 
 
 def write_report(
@@ -91,11 +92,12 @@ def write_report(
     images = [_entry(names[file], pictures[file], card) for file, card in cards.items()]
     classes = sorted({(card.target, card.label) for card in cards.values()})
     data = {"images": images, "failures": failed}
-    page = render("report.html", data=data, classes=len(classes), **_about(folder, cards, failed))
+    about = _about(folder, cards, failed)
+    page = render("report.html", data=data, classes=len(classes), **about)
     write_page(report.page, page)
     for picture in old - set(pictures.values()):
         picture.unlink()
-    return replace(report, explained=len(cards), failed=len(failed))
+    return replace(report, explained=len(cards), failed=len(failed), missing=about["missing"])
 
 
 def _results_in(folder: Folder) -> dict[Path, str]:

@@ -1,13 +1,12 @@
 """`baylime evaluate`."""
 
 import itertools
-import pkgutil
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from .. import defaults
 from .options import Setup, with_setup
 
 
@@ -31,6 +30,11 @@ from .options import Setup, with_setup
     type=click.Path(file_okay=False, path_type=Path),
     help="[default: evaluation; or evaluation-2… if that holds results]",
 )
+@click.option(
+    "--removal",
+    type=click.Choice(defaults.FILLS),
+    help="The fill that the metrics use.  [default: black to delete, blur to insert, else gray]",
+)
 @click.option("--overwrite", is_flag=True, help="Replace the results that --out holds.")
 @with_setup
 def evaluate(
@@ -38,6 +42,7 @@ def evaluate(
     explainers: tuple[str, ...],
     metrics: tuple[str, ...],
     out: Path | None,
+    removal: str | None,
     overwrite: bool,
     setup: Setup,
 ) -> None:
@@ -60,7 +65,9 @@ def evaluate(
     folder = _folder(out, overwrite)
     methods = {n: _function(n) if ":" in n else n for n in _names(explainers, list(run.PEERS))}
     measures = _names(metrics, run.ALL_METRICS) if metrics else None
-    plan = run.Plan.of(methods, measures, setup.target, setup.segments, setup.samples, setup.seed)
+    plan = run.Plan.of(
+        methods, measures, setup.target, setup.segments, setup.samples, setup.seed, removal
+    )
     images, explainer = run.named_images(paths), setup.explainer()
     folder.mkdir(parents=True, exist_ok=True)  # so that a bad folder is found before the work
 
@@ -72,7 +79,7 @@ def evaluate(
     except KeyboardInterrupt:
         interrupted = True
         folder = folder / "interrupted" if _taken(folder) else folder
-    result = Evaluation(tuple(rows), plan.metrics)
+    result = Evaluation(tuple(rows), plan.metrics, removal)
     if result.by_explainer:
         result.save(folder)
         click.echo(f"{result}\n\nWrote {folder}")
@@ -105,18 +112,9 @@ def _folder(out: Path | None, overwrite: bool) -> Path:
 
 
 def _function(spec: str) -> Any:
-    source, _, name = spec.rpartition(":")
-    file = Path(source) if source.endswith(".py") else None
-    folder = str(file.resolve().parent if file else Path.cwd())
-    sys.path.insert(0, folder)  # a console script does not look in the working folder
-    try:
-        function = pkgutil.resolve_name(f"{file.stem if file else source}:{name}")
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(
-            f"Unknown explainer {spec!r}: {error}. Write module:function or file.py:function."
-        ) from error
-    finally:
-        sys.path.remove(folder)
-    if not callable(function):
-        raise ValueError(f"The explainer {spec!r} is no function. Give one of (model, x, target).")
-    return function
+    from ..models.imports import imported
+
+    with imported(spec, "explainer") as function:
+        if not callable(function):
+            raise ValueError(f"{spec!r} is no function. Give one of (model, x, target).")
+        return function

@@ -19,4 +19,6 @@ def report(results: Path, out: Path | None, progress: bool | None) -> None:
 
     made = write_report(results, out, progress=progress, processes=True)
     click.echo(f"{made.explained:,} explained, {made.failed:,} failed.")
+    if made.missing:
+        click.echo(f"The run is not complete: at least {made.missing:,} images have no result.")
     click.echo(f"Gallery: {made.page}\nSummary: {made.table}")

@@ -167,11 +167,12 @@ class _Outputs(nn.Module):
         return torch.cat([other, outputs], 1)
 
 
-def from_function(function: Callable[..., Attribution]) -> Peer:
+def from_function(function: Callable[..., Attribution], isolated: bool = False) -> Peer:
     """Return the peer that calls `function(model, x, target)`.
 
     `model` maps a batch to its (N, K) outputs, and `x` is the (1, C, H, W) input. The function is
     also given those of `segments`, `baseline`, `budget`, `batch_size` and `seed` that it names.
+    If `isolated`, the model has weights of its own, which the function may change.
     """
     wanted = inspect.signature(function).parameters
 
@@ -186,7 +187,7 @@ def from_function(function: Callable[..., Attribution]) -> Peer:
                 "batch_size": session.batch_size,
                 "seed": job.seed,
             }
-            model = _Outputs(_disposable(forward), session)
+            model = _Outputs(_disposable(forward, isolated), session)
             named = {name: value for name, value in extras.items() if name in wanted}
             return function(model, x, session.targets[0], **named)
 
@@ -198,11 +199,11 @@ def from_function(function: Callable[..., Attribution]) -> Peer:
     return run
 
 
-def _disposable(forward: Forward) -> Forward:
+def _disposable(forward: Forward, isolated: bool) -> Forward:
     """Return the model on modules of its own, since DeepLift and its like leave things on them."""
     if isinstance(forward.net, nn.Module):
         with contextlib.suppress(Exception):  # what cannot be copied runs as it is
-            net = state.private_copy(forward.net, share_tensors=True)
+            net = state.private_copy(forward.net, share_tensors=not isolated)
             for module in net.modules():
                 if getattr(module, "inplace", None) is True:  # backward hooks refuse these
                     module.inplace = False  # type: ignore[assignment]

@@ -81,7 +81,10 @@ def curves(by_explainer: Mapping[str, Sequence[Mapping[str, Curve]]]) -> Noteboo
                 mean = np.mean([np.interp(shares, np.linspace(0, 1, len(v)), v) for v in values], 0)
                 colour = colormaps["tab10"]((at - 1) % 10) if at else "black"
                 style = "-" if at <= 10 else "--"
-                (lines[name],) = axes.plot(shares, mean, style, color=colour, lw=1 if at else 2)
+                label = name + f" ({len(values)} of {len(images)} images)" * (
+                    len(values) < len(images)
+                )
+                (lines[label],) = axes.plot(shares, mean, style, color=colour, lw=1 if at else 2)
         axes.set(title=f"{kind}: {better} is better", xlabel=f"share of segments {verb}")
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("mean output")

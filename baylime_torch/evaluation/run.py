@@ -17,7 +17,7 @@ from ..image.segments import SegmentsLike
 from ..metrics import fidelity, stability
 from ..metrics.attribution import weights_of
 from ..metrics.game import as_explainer, playing
-from ..metrics.suite import METRICS, score_all
+from ..metrics.suite import METRICS, score, score_all
 from ..priors.gradients import gradcam_layer
 from ..progress import progress_bar
 from .peers import PEERS, Job, Peer, from_function
@@ -37,6 +37,7 @@ class Plan:
     segments: SegmentsLike
     n_samples: int
     seed: int
+    removal: str | None
 
     @classmethod
     def of(
@@ -47,6 +48,7 @@ class Plan:
         segments: SegmentsLike,
         n_samples: int,
         seed: int,
+        removal: str | None,
     ) -> "Plan":
         """Return a plan, or refuse it before any work is done."""
         chosen = _listed([*METRICS, AGREEMENT] if metrics is None else metrics)
@@ -56,7 +58,10 @@ class Plan:
         if not chosen or not peers:
             raise ValueError("There is nothing to compare. Name an explainer and a metric.")
         seed = limits.whole_number("seed", seed, 0, 2**64 - 1)
-        return cls(peers, tuple(chosen), target, segments, limits.check_samples(n_samples), seed)
+        if removal is not None:
+            limits.one_of("removal", removal, defaults.FILLS)
+        n_samples = limits.check_samples(n_samples)
+        return cls(peers, tuple(chosen), target, segments, n_samples, seed, removal)
 
 
 def evaluate(
@@ -69,6 +74,7 @@ def evaluate(
     segments: SegmentsLike = None,
     n_samples: int = defaults.SAMPLES,
     seed: int = 0,
+    removal: str | None = None,
 ) -> Evaluation:
     """Compare explainers. One that fails, like an image that does, is reported and passed over.
 
@@ -83,10 +89,11 @@ def evaluate(
         segments: As in `explain`.
         n_samples: Each explainer's budget of model calls.
         seed: Of every explainer.
+        removal: The fill that the metrics hide segments with. By default each has its own.
     """
-    plan = Plan.of(explainers, metrics, target, segments, n_samples, seed)
+    plan = Plan.of(explainers, metrics, target, segments, n_samples, seed, removal)
     rows = each_image(as_explainer(model), named_images(images), plan)
-    return Evaluation(tuple(row for image in rows for row in image), plan.metrics)
+    return Evaluation(tuple(row for image in rows for row in image), plan.metrics, removal)
 
 
 def named_images(images: Any) -> list[tuple[str, Any, Target]]:
@@ -135,7 +142,7 @@ def _compare(image: str, job: Job, plan: Plan, bar: Any) -> list[Row]:
         try:
             weights, seconds, calls = _timed(peer, job)
             first = first if rows else weights
-            scores, curves = _scores(job, peer, weights, first, plan.metrics)
+            scores, curves = _scores(job, peer, weights, first, plan)
             rows.append(
                 replace(row, seconds=seconds, model_calls=calls, scores=scores, curves=curves)
             )
@@ -156,11 +163,12 @@ def _timed(peer: Peer, job: Job) -> tuple[Tensor, float, int]:
 
 
 def _scores(
-    job: Job, peer: Peer, weights: Tensor, first: Tensor | None, metrics: Sequence[str]
+    job: Job, peer: Peer, weights: Tensor, first: Tensor | None, plan: Plan
 ) -> tuple[dict[str, float], dict[str, fidelity.Curve]]:
     """Return the scores, and the curves that were paid for in finding them."""
-    game = job.game
-    scores = score_all(game, weights, metrics=[name for name in metrics if name in METRICS])
+    game, metrics = job.game, plan.metrics
+    named = [name for name in metrics if name in METRICS]
+    scores = score_all(game, weights, metrics=named, fill=plan.removal)
     if AGREEMENT in metrics and first is not None:
         scores[AGREEMENT] = stability.agreement(first, weights).rank_correlation
     if SENSITIVITY in metrics:
@@ -169,7 +177,7 @@ def _scores(
         )
     paid = {"deletion", "insertion"} if "insertion_minus_deletion" in metrics else set(metrics)
     drawn = [name for name in ("deletion", "insertion") if name in paid and weights.any()]
-    return scores, {name: METRICS[name].score(game, weights) for name in drawn}
+    return scores, {name: score(name, game, weights, plan.removal) for name in drawn}
 
 
 def _explain_near(job: Job, peer: Peer, x: Tensor) -> Tensor:
@@ -190,7 +198,7 @@ def _peers(explainers: Explainers) -> dict[str, Peer]:
         if not callable(explainer):
             limits.one_of("explainer", explainer, list(PEERS))
     return {
-        str(name): PEERS[e] if isinstance(e, str) else from_function(e)
+        str(name): PEERS[e] if isinstance(e, str) else from_function(e, isolated=True)
         for name, e in explainers.items()
     }
 

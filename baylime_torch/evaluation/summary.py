@@ -91,6 +91,7 @@ class Evaluation:
 
     rows: tuple[Row, ...]
     metrics: tuple[str, ...]
+    removal: str | None = None
 
     @cached_property
     def by_explainer(self) -> dict[str, list[Row]]:
@@ -178,7 +179,9 @@ class Evaluation:
             cells += [str(s.images), f"{seconds:.2f}", f"{calls:.0f}"]
             blank = ["failed", *[""] * 4]
             main.append([str(s.rank), s.explainer, *(blank if math.isnan(calls) else cells)])
-        lines = [f"Means over images (n = {len(rows)}), with 95% bootstrap intervals.", ""]
+        lines = [f"Means over images (n = {len(rows)}), with 95% bootstrap intervals."]
+        own = "black for deletion, blur for insertion and gray for the rest"
+        lines += [f"Scored with the fill: {self.removal or own}.", ""]
         lines += _aligned(main)
         for start in range(0, len(others), 4):
             shown = others[start : start + 4]
@@ -204,6 +207,10 @@ class Evaluation:
             if errors := Counter(row.error for row in rows if row.error):
                 cause = textwrap.shorten(errors.most_common(1)[0][0], 200)
                 lines.append(f"{name} failed on {errors.total()} of {len(rows)} images: {cause}")
+            if blank := sum(not r.error and all(map(math.isnan, r.scores.values())) for r in rows):
+                lines.append(
+                    f"{name} has no score on {blank} of {len(rows)} images: its weights are zero."
+                )
         skipped = [
             f"{row.image} was left out: {row.error}" for row in self.rows if not row.explainer
         ]

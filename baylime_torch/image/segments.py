@@ -73,12 +73,13 @@ def slic(photo: Photo, count: int) -> NDArray[np.integer]:
     """Return about `count` SLIC superpixels."""
     from skimage import segmentation
 
-    # On fine texture, loose segments shatter and merge into a few; firmer ones hold.
-    for compactness in (20, 60, 200, 1000):
+    # Loose segments follow edges best, but fragments merge, so more are asked for. On fine
+    # texture they merge into too few, and firmer ones are tried.
+    for compactness, surplus in ((5, 1.5), (10, 1.35), (20, 1.15), (200, 1.0)):
         labels = segmentation.slic(
-            photo, round(count * 1.15), compactness, sigma=min(photo.shape[:-1]) / 224
+            photo, round(count * surplus), compactness, sigma=min(photo.shape[:-1]) / 224
         )
-        if labels.max() >= 0.75 * count:
+        if 0.72 * count <= labels.max() <= 1.25 * count:
             break
     return labels
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .. import limits
 from ..explanation import Explanation
+from ..image.fills import FillLike
 from ..image.segments import SegmentsLike
 from . import concentration, fidelity
 from .attribution import Attribution, weights_of
@@ -23,12 +24,13 @@ Result = TypeVar("Result")
 class Metric(NamedTuple):
     """A score of (S,) weights in a game, and which way is better."""
 
-    score: Callable[[Game, Tensor], Any]
+    score: Callable[..., Any]
     higher_is_better: bool
 
 
-def _gap(game: Game, weights: Tensor) -> float:
-    return fidelity.insertion(game, weights).area - fidelity.deletion(game, weights).area
+def _gap(game: Game, weights: Tensor, **fill: Any) -> float:
+    inserted = fidelity.insertion(game, weights, **fill)
+    return inserted.area - fidelity.deletion(game, weights, **fill).area
 
 
 METRICS = {
@@ -41,21 +43,30 @@ METRICS = {
     "sufficiency": Metric(fidelity.sufficiency, False),
     "monotonicity": Metric(fidelity.monotonicity, True),
     "auc_tp": Metric(fidelity.auc_tp, False),
-    "complexity": Metric(lambda _, weights: concentration.complexity(weights), False),
-    "sparseness": Metric(lambda _, weights: concentration.sparseness(weights), True),
+    "complexity": Metric(lambda _, weights, **fill: concentration.complexity(weights), False),
+    "sparseness": Metric(lambda _, weights, **fill: concentration.sparseness(weights), True),
 }
 
 
+def score(name: str, game: Game, weights: Tensor, fill: FillLike | None) -> Any:
+    """Return the named metric, with its own default fill if none is given."""
+    return METRICS[name].score(game, weights, **({} if fill is None else {"fill": fill}))
+
+
 def score_all(
-    game: Game, weights: Tensor, *, metrics: Sequence[str] = tuple(METRICS)
+    game: Game,
+    weights: Tensor,
+    *,
+    metrics: Sequence[str] = tuple(METRICS),
+    fill: FillLike | None = None,
 ) -> dict[str, float]:
-    """Return the named metrics at their defaults, sharing their model calls."""
+    """Return the named metrics, sharing their model calls. Without `fill`, each has its own."""
     names = [metrics] if isinstance(metrics, str) else metrics
     for name in names:
         limits.one_of("metric", name, list(METRICS))
     if not weights.any():
         return dict.fromkeys(names, math.nan)
-    return {name: float(METRICS[name].score(game, weights)) for name in names}
+    return {name: float(score(name, game, weights, fill)) for name in names}
 
 
 @contextlib.contextmanager

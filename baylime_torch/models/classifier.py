@@ -87,7 +87,8 @@ def find_target(target: object, names: Sequence[str]) -> int:
     )
     if len(matches) == 1:
         return matches[0]
-    if not matches and wanted.isdecimal():
+    # Where names are numbers, reading some strings as indices would mix the two.
+    if not matches and wanted.isdecimal() and not any(map(str.isdecimal, names)):
         return find_target(int(wanted), names)
 
     def listed(indices: Sequence[int]) -> str:
@@ -99,5 +100,7 @@ def find_target(target: object, names: Sequence[str]) -> int:
     near = [i for i, parts in enumerate(synonyms) if any(wanted in p.split() for p in parts)]
     near += [i for part in close for i, parts in enumerate(synonyms) if part in parts]
     hint = f"Did you mean {listed(list(dict.fromkeys(near)))}?"
-    other = f"Give an index from 0 to {len(names) - 1}, or a name such as {names[0]!r}."
-    raise ValueError(f"Unknown class {target!r}. {hint if near else other}")
+    other = f"Give a name such as {names[0]!r}" + f", or an index from 0 to {len(names) - 1}" * (
+        not wanted.isdecimal()
+    )
+    raise ValueError(f"Unknown class {target!r}. {hint if near else other + '.'}")
