@@ -26,6 +26,8 @@ class Detector(toys.RedDetector):
         Detector.calls += 1
         name, _, at = os.environ.get("SIGNAL", "").partition(":")
         if name and Detector.calls == int(at):
+            # A test run in the background inherits an ignored Ctrl-C.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             os.kill(os.getpid(), signal.Signals[name])
         return super().forward(x) + torch.where(x.amin((1, 2, 3)) > 0.99, torch.nan, 0)[:, None]
 
