@@ -200,7 +200,8 @@ class BayLime:
         total = limits.check_samples(was.n_samples + added, len(explanation.partition))
         _check_rule(until, total, max_samples)
         masked = self.prepare(image, segments=explanation.segments, preprocessed=preprocessed)
-        masked = masked if was.fill == "custom" else masked.with_fill(was.fill)
+        if was.fill not in ("custom", masked.fill_name):
+            masked = masked.with_fill(was.fill)
         if masked.digest() != was.input_digest:
             raise ValueError(
                 "The image, its preprocessing or the custom fill differs from the explanation's. "
@@ -236,7 +237,7 @@ class BayLime:
     ) -> Iterator[tuple[Session, list[Record]]]:
         """Yield a record for each target, and the session, still open, that made them."""
         n_samples = limits.check_samples(n_samples, len(image.segments))
-        seed = limits.whole_number("seed", seed, 0, 2**64 - 1)
+        seed = limits.check_seed(seed)
         prior = self.prior if prior is SAME else prior
         check_prior(prior)
         estimator = choose_estimator(self.estimator, prior)
@@ -311,6 +312,11 @@ class BayLime:
             results = self._grow(session, results, min(cap, next_count(count)))
         stopped = rule.reason if met else "cap"
         return [replace(r, settings=replace(r.settings, stopped=stopped)) for r in results]
+
+
+def as_explainer(model: Any) -> BayLime:
+    """Return a `BayLime` as it is, and a default one for any model."""
+    return model if isinstance(model, BayLime) else BayLime(model)
 
 
 def _run_settings(session: Session, n_samples: int) -> dict[str, Any]:

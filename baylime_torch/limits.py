@@ -44,6 +44,11 @@ def check_samples(count: object, n_segments: int = 1) -> int:
     return whole_number("The number of samples", count, 2, most_samples(n_segments))
 
 
+def check_seed(seed: object) -> int:
+    """Return `seed` as an int, if torch's and NumPy's generators both take it."""
+    return whole_number("seed", seed, 0, 2**64 - 1)
+
+
 def check_kernel_width(width: float) -> float:
     """Return `width` as a float, if it is positive."""
     if not 0 < width < math.inf:

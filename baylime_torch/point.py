@@ -143,7 +143,7 @@ def explain_point(
 
     dtype, convert = _input_format(predict, x, centre, frame)
     centre, steps = centre.double(), steps.expand(size)
-    ball = _unit_ball(n_samples, size, limits.whole_number("seed", seed, 0, 2**64 - 1))
+    ball = _unit_ball(n_samples, size, limits.check_seed(seed))
     # Rounded as the model will see them, so that the fit is of what it was really given.
     points = torch.cat([centre[None], centre + radius * steps * ball]).to(dtype).double()
     offsets = (points[1:] - centre) / steps

@@ -110,7 +110,7 @@ def explain_text(
     batch_size = limits.whole_number("batch_size", batch_size, 1, 2**62)
     check_prior(prior, size, "words")
 
-    masks = paired_masks(n_samples, size, limits.whole_number("seed", seed, 0, 2**64 - 1))
+    masks = paired_masks(n_samples, size, limits.check_seed(seed))
     asked = torch.cat([masks.new_ones(1, size), masks])
     answers = ask(predict, _texts(text, spans, asked, replacement, batch_size), target, **reading)
     samples = Samples(masks, answers.scores[1:], answers.output == "probability")

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from . import limits
-from .explainer import BayLime
+from .explainer import BayLime, as_explainer
 from .image.colours import Colours
 from .image.masked import MaskedImage
 from .models.forward import Forward
@@ -89,12 +89,12 @@ def find_trigger(
         preprocessed: The images are already the model's inputs.
     """
     steps = limits.whole_number("steps", steps, 1, 10**6)
-    seed = limits.whole_number("seed", seed, 0, 2**64 - 1)
+    seed = limits.check_seed(seed)
     if not 0 < success <= 1:
         raise ValueError(f"success is {success}. Give a share above 0 and up to 1, such as 0.99.")
     if target is None:
         raise ValueError("No target is given. Name the class that the backdoor may lead to.")
-    explainer = model if isinstance(model, BayLime) else BayLime(model)
+    explainer = as_explainer(model)
     with explainer.runner.active(seed):
         first, inputs, colours = _prepare(explainer, images, preprocessed)
         session = Session.start(explainer.runner, first, [target], explainer.batch_size)

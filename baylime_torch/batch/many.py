@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
 
 from .. import defaults, limits
-from ..explainer import BayLime, Target
+from ..explainer import BayLime, Target, as_explainer
 from ..explanation import Explanation
 from ..image.segments import SegmentsLike
 from ..progress import progress_bar
@@ -78,10 +78,10 @@ def explain_many(
         errors: "raise" at the first bad image, or "record" its error and go on.
         workers: Threads on each side of the model. By default one a core, up to 8.
     """
-    explainer = explainer if isinstance(explainer, BayLime) else BayLime(explainer)
+    explainer = as_explainer(explainer)
     limits.one_of("errors", errors, ("raise", "record"))
     limits.check_samples(n_samples)
-    limits.whole_number("seed", seed, 0, 2**64 - 1)
+    limits.check_seed(seed)
     threads = default_workers() if workers is None else workers
     limits.whole_number("workers", threads, 1, 256)
     if isinstance(images, str | os.PathLike):

@@ -39,7 +39,7 @@ def hidden_image(image: Array, partition: Segments, colour: ArrayLike | None) ->
     """Return the image with every segment in `colour`, or in its own mean colour."""
     if colour is None:
         channels = as_tensor(image).reshape(*partition.index.shape, -1).unbind(-1)
-        means = [partition.paint(partition.sum(c) / partition.areas) for c in channels]
+        means = [partition.averaged(c) for c in channels]
         colour = torch.stack(means, -1).numpy().reshape(image.shape)
     hidden = np.empty_like(image)
     hidden[...] = colour  # truncates to an integer dtype, as `lime` does

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from .. import defaults, limits
 from ..batch.plan import find_images
-from ..explainer import BayLime, Target
+from ..explainer import BayLime, Target, as_explainer
 from ..image.segments import SegmentsLike
 from ..metrics import fidelity, stability
 from ..metrics.attribution import weights_of
-from ..metrics.game import as_explainer, playing
+from ..metrics.game import playing
 from ..metrics.suite import METRICS, score, score_all
 from ..priors.gradients import gradcam_layer
 from ..progress import progress_bar
@@ -57,7 +57,7 @@ class Plan:
         peers = _peers(list(PEERS) if explainers is None else explainers)
         if not chosen or not peers:
             raise ValueError("There is nothing to compare. Name an explainer and a metric.")
-        seed = limits.whole_number("seed", seed, 0, 2**64 - 1)
+        seed = limits.check_seed(seed)
         if removal is not None:
             limits.one_of("removal", removal, defaults.FILLS)
         n_samples = limits.check_samples(n_samples)

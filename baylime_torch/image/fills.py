@@ -33,7 +33,7 @@ def make_fill(fill: FillLike, x: Tensor, segments: Segments, colours: Colours) -
     limits.one_of("fill", fill, FILLS)
     per_channel = (-1,) + (1,) * (x.ndim - 1)
     if fill == "mean":
-        result = torch.stack([segments.paint(segments.sum(c) / segments.areas) for c in x])
+        result = torch.stack([segments.averaged(c) for c in x])
     elif fill == "blur":
         result = blur(x)
     elif fill == "haze":

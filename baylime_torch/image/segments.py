@@ -57,6 +57,10 @@ class Segments:
         sums = np.bincount(bins.numpy(), values.double().flatten().numpy(), len(self) + 1)
         return torch.from_numpy(sums[1:])
 
+    def averaged(self, values: Tensor) -> Tensor:
+        """Return a map in which each pixel has its segment's mean of `values`."""
+        return self.paint(self.sum(values) / self.areas)
+
     @cached_property
     def areas(self) -> Tensor:
         """(S,) float64 pixel counts."""

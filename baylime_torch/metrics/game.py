@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -72,11 +71,6 @@ class Game:
 
 def _keys(masks: Tensor) -> list[bytes]:
     return [row.tobytes() for row in np.packbits(masks.numpy(), axis=1)]
-
-
-def as_explainer(model: Any) -> BayLime:
-    """Return a `BayLime` as it is, and a default one for any model."""
-    return model if isinstance(model, BayLime) else BayLime(model)
 
 
 @contextlib.contextmanager

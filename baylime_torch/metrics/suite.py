@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from .. import limits
+from ..explainer import as_explainer
 from ..explanation import Explanation
 from ..image.fills import FillLike
 from ..image.segments import SegmentsLike
 from . import concentration, fidelity
 from .attribution import Attribution, weights_of
-from .game import Game, as_explainer, playing
+from .game import Game, playing
 
 Result = TypeVar("Result")
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import limits
 from ..defaults import OUTPUTS
 from .classifier import Classifier, find_target
-from .readout import choose_readout
+from .readout import AmbiguousOutputError, choose_readout
 from .state import evaluating
 
 _METHODS = ("predict_proba", "decision_function", "predict")
@@ -167,9 +167,7 @@ def _scores(model: Classifier, table: Tensor, target: object, output: str) -> An
     if not invalid.any():
         try:
             readout = choose_readout(model, table, lambda: table[:0])
-        except ValueError as error:
-            if model.returns != "auto" or "ambiguous" not in str(error):
-                raise
+        except AmbiguousOutputError:
             raise ValueError(
                 "predict's outputs stay between 0 and 1, so they could be logits or probabilities. "
                 "Pass returns='logits' or returns='probabilities', with task='multilabel' if each "

@@ -45,10 +45,10 @@ class Preprocessor:
                 "a file or PIL image, use Classifier(net, preprocess=...) or load_classifier()."
             )
         if isinstance(image, Image.Image) and image.mode == "RGBA" and self._channels == 4:
-            pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)
+            pixels = _from_pil(image)
         elif is_picture:
             picture = as_viewed(image) if isinstance(image, Image.Image) else read_image(image)  # type: ignore[arg-type]
-            pixels = torch.from_numpy(np.array(picture)).permute(2, 0, 1)
+            pixels = _from_pil(picture)
         else:
             pixels = channels_first(image, self._channels, self._dims)  # type: ignore[arg-type]
             if pixels.dtype == torch.float64 and not isinstance(image, Tensor):
@@ -58,17 +58,15 @@ class Preprocessor:
             known = self._known_colours(x) if self._preprocess else None
             return x, known or Colours.guessed(x), None
         if len(pixels) == 4 != self._channels and pixels.ndim == 3 and pixels.dtype == torch.uint8:
-            pixels = torch.from_numpy(np.array(as_viewed(_as_pil(pixels)))).permute(2, 0, 1)
+            pixels = _from_pil(as_viewed(_as_pil(pixels)))
         if self._preprocess is None:
             return *self._without_preprocess(self._match_grey(pixels)), None
         return self._with_preprocess(_as_photo_range(pixels))
 
     def _match_grey(self, pixels: Tensor) -> Tensor:
-        if len(pixels) == 1 and self._channels == 3:
-            return pixels.expand(3, *pixels.shape[1:])
-        if len(pixels) == 3 and self._channels == 1 and (pixels == pixels[:1]).all():
-            return pixels[:1]
-        return pixels
+        if self._channels == len(pixels) or self._channels not in (1, 3):
+            return pixels
+        return _grey_and_rgb(pixels)[-1]
 
     def _without_preprocess(self, pixels: Tensor) -> tuple[Tensor, Colours]:
         limits.check_pixels(pixels.shape[1:])
@@ -215,12 +213,13 @@ def _as_photo_range(pixels: Tensor) -> Tensor:
 def _grey_and_rgb(pixels: Tensor) -> list[Tensor]:
     """Return a picture as it is and, if it is grey, with the other number of channels."""
     if len(pixels) == 1:
-        return [pixels, pixels.expand(3, -1, -1)]
-    return (
-        [pixels, pixels[:1]]
-        if pixels[0].equal(pixels[1]) and pixels[0].equal(pixels[2])
-        else [pixels]
-    )
+        return [pixels, pixels.expand(3, *pixels.shape[1:])]
+    grey = len(pixels) == 3 and pixels[0].equal(pixels[1]) and pixels[0].equal(pixels[2])
+    return [pixels, pixels[:1]] if grey else [pixels]
+
+
+def _from_pil(picture: Image.Image) -> Tensor:
+    return torch.from_numpy(np.array(picture)).permute(2, 0, 1)
 
 
 def _float_copy(pixels: Tensor) -> Tensor:

@@ -13,6 +13,10 @@ _SMALLEST_PROBABILITY = 1e-12
 _SLACK = 0.01  # rounding in half precision
 
 
+class AmbiguousOutputError(ValueError):
+    """The outputs could be logits or probabilities."""
+
+
 @dataclass(frozen=True)
 class Readout:
     """How to read the outputs of a model.
@@ -112,7 +116,7 @@ def choose_readout(model: Classifier, outputs: Tensor, extremes: Callable[[], Te
         return Readout(task, "logits")
     if task != "multiclass" and spread > 0.5:
         return Readout(task, "probabilities")
-    raise ValueError(
+    raise AmbiguousOutputError(
         "The model's outputs stay between 0 and 1, so it is ambiguous whether they are logits or "
         "probabilities. Use Classifier(net, returns='logits') or returns='probabilities', with "
         "task='multilabel' if each class has its own sigmoid."
