@@ -8,37 +8,37 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import metrics as metrics
-    from .batch.many import explain_many as explain_many
+    from .audit.many import explain_many as explain_many
     from .bayes.prior import Prior as Prior
     from .bayes.stopping import Tolerance as Tolerance
     from .bayes.stopping import TopSettled as TopSettled
     from .evaluation import evaluate as evaluate
     from .explainer import BayLime as BayLime
-    from .explanation import Explanation as Explanation
-    from .explanation import load as load
+    from .frontends.points import explain_point as explain_point
+    from .frontends.texts import explain_text as explain_text
+    from .frontends.triggers import find_trigger as find_trigger
+    from .games.session import Top as Top
     from .image.decode import read_image as read_image
     from .models.classifier import Classifier as Classifier
     from .models.zoo import load_classifier as load_classifier
-    from .point import explain_point as explain_point
-    from .sampling.session import Top as Top
-    from .text import explain_text as explain_text
-    from .triggers import find_trigger as find_trigger
+    from .results.explanation import Explanation as Explanation
+    from .results.explanation import load as load
     from .views.plot import plot_together as plot_together
 
 _HOMES = {
     "BayLime": "explainer",
     "Classifier": "models.classifier",
-    "Explanation": "explanation",
+    "Explanation": "results.explanation",
     "Prior": "bayes.prior",
     "Tolerance": "bayes.stopping",
-    "Top": "sampling.session",
+    "Top": "games.session",
     "TopSettled": "bayes.stopping",
     "evaluate": "evaluation",
-    "explain_many": "batch.many",
-    "explain_point": "point",
-    "explain_text": "text",
-    "find_trigger": "triggers",
-    "load": "explanation",
+    "explain_many": "audit.many",
+    "explain_point": "frontends.points",
+    "explain_text": "frontends.texts",
+    "find_trigger": "frontends.triggers",
+    "load": "results.explanation",
     "load_classifier": "models.zoo",
     "plot_together": "views.plot",
     "read_image": "image.decode",

@@ -10,11 +10,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from . import defaults, limits
+from .base import defaults, limits
+from .base.progress import progress_bar
 from .bayes.estimators import choose_estimator
 from .bayes.samples import Samples
 from .bayes.stopping import FIRST_COUNT, StoppingRule, next_count
-from .explanation import SAME, Explanation
+from .games.designs import paired_masks, random_masks
+from .games.session import Session, Top
 from .image.fills import FillLike
 from .image.masked import MaskedImage
 from .image.segments import SegmentsLike, segment
@@ -24,10 +26,8 @@ from .models.readout import Readout
 from .models.runner import Runner
 from .priors.maps import PriorLike
 from .priors.sources import check_prior, compute_prior
-from .progress import progress_bar
-from .record import Record, Settings, library_versions
-from .sampling.designs import paired_masks, random_masks
-from .sampling.session import Session, Top
+from .results.explanation import SAME, Explanation
+from .results.record import Record, Settings, library_versions
 
 _DESIGNS = {"paired": paired_masks, "random": random_masks}
 

@@ -12,7 +12,7 @@ from audits import MODULE, explain, launch, numbered, results, save_pictures, wr
 from PIL import Image
 
 import baylime_torch as bl
-from baylime_torch.batch import audit, run
+from baylime_torch.audit import audit, run
 from baylime_torch.models.runner import Runner
 
 

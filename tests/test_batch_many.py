@@ -9,7 +9,7 @@ from PIL import Image
 from torch.utils.data import Dataset, TensorDataset
 
 import baylime_torch as bl
-from baylime_torch.batch.overlap import overlap
+from baylime_torch.audit.pipeline import overlap
 
 OPTIONS = {"segments": "grid:16", "n_samples": 32}
 PATIENCE = 300  # seconds; reached only if a stage waits for one that it should overlap

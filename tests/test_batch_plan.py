@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from audits import save_pictures
 
-from baylime_torch.batch.plan import find_images, image_seed
+from baylime_torch.audit.sources import find_images, image_seed
 from baylime_torch.views.tables import csv_text
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from baylime_torch.sampling.designs import paired_masks
+from baylime_torch.games.designs import paired_masks
 
 
 @pytest.mark.parametrize("n_segments", [1, 2, 5, 16, 17, 64, 65, 4096])

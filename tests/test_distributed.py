@@ -5,8 +5,8 @@ import pytest
 import torch
 from audits import MODULE, explain, launch, numbered, results
 
-from baylime_torch.batch.folder import Folder
-from baylime_torch.batch.ranks import Rank, find_rank
+from baylime_torch.audit.folder import Folder
+from baylime_torch.audit.ranks import Rank, find_rank
 
 TORCHRUN = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1")
 COMMAND = (*MODULE, "photos", "--no-figures", "--device", "cpu")

@@ -213,7 +213,7 @@ def test_bad_input_is_named(options, explain, message):
 
 
 def test_progress_bar_can_be_turned_on_and_off(capsys, monkeypatch):
-    from baylime_torch import progress
+    from baylime_torch.base import progress
 
     monkeypatch.setattr(progress, "_DELAY", 0)
     planted(progress=False)

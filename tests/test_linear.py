@@ -13,7 +13,7 @@ from baylime_torch import Prior
 from baylime_torch.bayes.linear import fit_linear
 from baylime_torch.bayes.prior import Shapes
 from baylime_torch.bayes.samples import kernel_weights
-from baylime_torch.sampling.designs import random_masks
+from baylime_torch.games.designs import random_masks
 
 
 def problem(n, size, seed=0, noise=0.3):

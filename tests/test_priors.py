@@ -12,8 +12,8 @@ from torchvision import transforms as T
 from toys import RedDetector, cells, noise, picture, quick, seeded, tensor
 
 import baylime_torch as bl
+from baylime_torch.games.session import Session
 from baylime_torch.priors import gradients
-from baylime_torch.sampling.session import Session
 
 SMALL = {"num_classes": 5}
 SWIN = {"embed_dim": 16, "depths": (1, 1), "num_heads": (1, 2), "window_size": 4}

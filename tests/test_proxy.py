@@ -10,7 +10,7 @@ import torch
 from baylime_torch.bayes.prior import Prior, Shapes
 from baylime_torch.bayes.proxy import fit_proxy
 from baylime_torch.bayes.samples import Geometry, Samples
-from baylime_torch.sampling.designs import paired_masks, random_masks
+from baylime_torch.games.designs import paired_masks, random_masks
 
 SIZE = 16
 

@@ -7,7 +7,7 @@ from baylime_torch.bayes.link import Link
 from baylime_torch.bayes.population import Population
 from baylime_torch.bayes.process import fit_process
 from baylime_torch.bayes.samples import Samples
-from baylime_torch.sampling.designs import paired_masks
+from baylime_torch.games.designs import paired_masks
 
 
 def each_flipped(function, masks):

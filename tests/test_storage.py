@@ -10,7 +10,7 @@ import torch
 from toys import cells, quick, red_classifier
 
 import baylime_torch as bl
-from baylime_torch import storage
+from baylime_torch.results import storage
 
 
 @pytest.fixture

@@ -1,1 +1,1 @@
-"""Audits: finding many images, explaining them, and reporting on the results."""
+"""Reading a batch of saved results together."""

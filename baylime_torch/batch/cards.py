@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..explanation import Explanation, load
-from ..files import write_atomically
+from ..base.files import write_atomically
+from ..bayes.posterior import Weight
+from ..results.explanation import Explanation, load
 from ..views.plot import cuts_of, deepest_point, overlay
-from ..weights import Weight
 
 _SIDE = 224  # pixels
 _TOP = 5

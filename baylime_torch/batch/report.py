@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..files import PathLike, write_atomically
-from ..progress import progress_bar
+from ..audit.folder import Folder, key, stamp_of
+from ..audit.pipeline import default_workers, helpers
+from ..audit.resume import option_words
+from ..audit.sources import SITE_MARK
+from ..base.files import PathLike, write_atomically
+from ..base.progress import progress_bar
 from ..views.pages import render, write_page
 from ..views.tables import csv_text, printable
 from .cards import Card, make_card
-from .folder import Folder, key, stamp_of
-from .overlap import default_workers, helpers
-from .plan import SITE_MARK
-from .resume import option_words
 
 MAX_RESULTS = 200_000  # a page of about 60 MB
 _WORTH_PROCESSES = 1000  # pictures

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from baylime_torch.bayes.population import Population
-from baylime_torch.bayes.samples import Samples
+from .population import Population
+from .samples import Samples
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from baylime_torch.bayes.conditioning import add_to_diagonal, conditioned, jittered_root
-from baylime_torch.bayes.samples import Geometry
+from .conditioning import add_to_diagonal, conditioned, jittered_root
+from .samples import Geometry
 
 # Lengths, in mean distances from a segment to the nearest other.
 _POOLING_LENGTH = 1.15  # Over which segments share their importance.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from baylime_torch.bayes.samples import Samples
+from .samples import Samples
 
 _KNEE = 7.0  # Log-odds beyond this barely move a probability, so they are compressed.
 _UNEXPLAINED = 0.85  # The share of a held-out residual's variance that more data would leave.

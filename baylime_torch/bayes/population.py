@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from baylime_torch.bayes.hadamard import hadamard_rows
-from baylime_torch.bayes.samples import log_kernel
+from .hadamard import hadamard_rows
+from .samples import log_kernel
 
 # Once hiding one segment costs this much log weight, the weights have reached their limit
 # for a narrow kernel, and narrowing it further would only underflow.

@@ -3,9 +3,26 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+
+class Weight(NamedTuple):
+    """One feature's weight, with its 95% credible interval from `low` to `high`."""
+
+    segment: int
+    weight: float
+    std: float
+    low: float
+    high: float
+    probability_positive: float
+
+    @property
+    def certain(self) -> bool:
+        """Whether the interval leaves out zero."""
+        return self.low > 0 or self.high < 0
 
 
 @dataclass(frozen=True, eq=False)

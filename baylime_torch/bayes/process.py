@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from baylime_torch.bayes.conditioning import add_to_diagonal
-from baylime_torch.bayes.kernel import Kernel, choose_kernel
-from baylime_torch.bayes.samples import Geometry
+from .conditioning import add_to_diagonal
+from .kernel import Kernel, choose_kernel
+from .samples import Geometry
 
 _BLOCK = 2**18  # Entries in the largest array of one block of predictions.
 _PROBES = 32  # How many masks have their leave-one-out variance computed exactly.

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from baylime_torch.bayes.census import Census
-from baylime_torch.bayes.conditioning import add_to_diagonal, conditioned
-from baylime_torch.bayes.link import Link
-from baylime_torch.bayes.population import Population
-from baylime_torch.bayes.posterior import Posterior
-from baylime_torch.bayes.prior import Prior, Shapes
-from baylime_torch.bayes.process import Process, fit_process
-from baylime_torch.bayes.regression import Regression
-from baylime_torch.bayes.samples import Geometry, Samples
+from .census import Census
+from .conditioning import add_to_diagonal, conditioned
+from .link import Link
+from .population import Population
+from .posterior import Posterior
+from .prior import Prior, Shapes
+from .process import Process, fit_process
+from .regression import Regression
+from .samples import Geometry, Samples
 
 _FEWEST_FREE_PAIRS = 256
 _ROUNDING = 1e-9  # The arithmetic's own error, relative to the largest weight.

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from baylime_torch.bayes.conditioning import jittered_root
-from baylime_torch.bayes.population import Population
-from baylime_torch.bayes.samples import Samples
+from .conditioning import jittered_root
+from .population import Population
+from .samples import Samples
 
 _BLOCK = 2**21  # Entries of the masks held in float64 at once.
 

@@ -8,11 +8,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .. import defaults, limits
+from ..base import defaults, limits
 from ..bayes.samples import kernel_weights
-from ..record import geometry_of
-from ..sampling.designs import paired_masks, random_masks
-from ..weights import Surrogate
+from ..games.designs import paired_masks, random_masks
+from ..results.record import geometry_of
+from ..results.weights import Surrogate
 from . import fitting
 from .queries import Array, ClassifierFn, hidden_image, partition_of, query
 from .wrappers.scikit_image import SegmentationAlgorithm

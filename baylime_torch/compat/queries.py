@@ -8,15 +8,15 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from .. import limits
+from ..base import limits
+from ..base.progress import progress_bar
+from ..games.loop import run_batches
 from ..image.arrays import as_tensor
 from ..image.colours import Colours
 from ..image.masked import MaskedImage
 from ..image.segments import Segments
 from ..models.classifier import Classifier
 from ..models.forward import Forward
-from ..progress import progress_bar
-from ..sampling.loop import run_batches
 
 Array = NDArray[Any]
 ClassifierFn = Callable[[Array], Any]

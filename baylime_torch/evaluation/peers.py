@@ -17,14 +17,14 @@ from torch import Tensor, nn
 from ..bayes.prior import Prior
 from ..bayes.samples import kernel_weights
 from ..explainer import BayLime
-from ..explanation import SAME
+from ..games.session import Session
 from ..image.arrays import resize
 from ..metrics.attribution import Attribution
 from ..metrics.game import Game
 from ..models import state
 from ..models.forward import Forward
 from ..priors import gradients
-from ..sampling.session import Session
+from ..results.explanation import SAME
 
 _MOST_STEPS = 50  # Captum's default for Integrated Gradients
 

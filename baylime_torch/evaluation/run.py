@@ -10,8 +10,9 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import defaults, limits
-from ..batch.plan import find_images
+from ..audit.sources import find_images
+from ..base import defaults, limits
+from ..base.progress import progress_bar
 from ..explainer import BayLime, Target, as_explainer
 from ..image.segments import SegmentsLike
 from ..metrics import fidelity, stability
@@ -19,7 +20,6 @@ from ..metrics.attribution import weights_of
 from ..metrics.game import playing
 from ..metrics.suite import METRICS, score, score_all
 from ..priors.gradients import gradcam_layer
-from ..progress import progress_bar
 from .peers import PEERS, Job, Peer, from_function
 from .summary import AGREEMENT, SENSITIVITY, Evaluation, Row
 

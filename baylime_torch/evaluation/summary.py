@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from ..batch.plan import SITE_MARK
-from ..files import PathLike, write_atomically
+from ..audit.sources import SITE_MARK
+from ..base.files import PathLike, write_atomically
 from ..metrics.fidelity import Curve
 from ..metrics.suite import METRICS
 from ..views import figures

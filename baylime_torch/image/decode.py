@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from ..files import PathLike
+from ..base.files import PathLike
 
 _MAX_FILE_BYTES = 2**31
 

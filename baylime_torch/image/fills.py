@@ -4,8 +4,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from .. import limits
-from ..defaults import FILLS
+from ..base import limits
+from ..base.defaults import FILLS
 from .arrays import as_tensor
 from .colours import Colours
 from .segments import Segments

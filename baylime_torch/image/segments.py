@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from .. import defaults, limits
+from ..base import defaults, limits
 from .arrays import as_tensor
 
 Photo = NDArray[np.uint8]

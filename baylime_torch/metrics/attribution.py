@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..explanation import Explanation
 from ..image.arrays import as_tensor
 from ..image.masked import Crop
 from ..image.segments import Segments
 from ..priors.maps import segment_sums
-from ..weights import Weighted
+from ..results.explanation import Explanation
+from ..results.weights import Weighted
 
 # An Explanation, a vector with a weight per segment, or a heat map of any resolution.
 Attribution = Any

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import limits
+from ..base import limits
 from ..image.fills import FillLike
 from .attribution import ranking
 from .game import Game

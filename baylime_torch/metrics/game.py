@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..explainer import BayLime
+from ..games.session import Session
 from ..image.fills import FillLike
 from ..image.masked import MaskedImage
-from ..sampling.session import Session
 
 _ROWS_AT_ONCE = 512  # bounds the memory where every class's score is kept
 

@@ -9,11 +9,11 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-from .. import limits
+from ..base import limits
 from ..explainer import BayLime
-from ..explanation import Explanation
 from ..image.arrays import as_tensor
 from ..image.masked import MaskedImage
+from ..results.explanation import Explanation
 from .attribution import Attribution, Partition, partition_of, weights_of
 from .fidelity import correlation
 

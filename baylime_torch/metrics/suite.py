@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from .. import limits
+from ..base import limits
 from ..explainer import as_explainer
-from ..explanation import Explanation
 from ..image.fills import FillLike
 from ..image.segments import SegmentsLike
+from ..results.explanation import Explanation
 from . import concentration, fidelity
 from .attribution import Attribution, weights_of
 from .game import Game, playing

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import limits
-from ..defaults import OUTPUTS
+from ..base import limits
+from ..base.defaults import OUTPUTS
 from .classifier import Classifier, find_target
 from .readout import AmbiguousOutputError, choose_readout
 from .state import evaluating

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from .. import limits
-from ..defaults import RETURNS, TASKS
+from ..base import limits
+from ..base.defaults import RETURNS, TASKS
 
 
 @dataclass(frozen=True, eq=False)

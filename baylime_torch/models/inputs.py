@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from PIL import Image
 from torch import Tensor
 
-from .. import limits
-from ..files import PathLike
+from ..base import limits
+from ..base.files import PathLike
 from ..image.arrays import as_tensor, channels_first
 from ..image.colours import Colours
 from ..image.decode import as_viewed, read_image

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import limits
-from ..defaults import PRECISIONS
+from ..base import limits
+from ..base.defaults import PRECISIONS
 from . import state
 from .classifier import Classifier
 from .fold import fold_batch_norms

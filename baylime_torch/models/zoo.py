@@ -12,8 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from .. import defaults
-from ..files import PathLike
+from ..base import defaults
+from ..base.files import PathLike
 from .classifier import Classifier
 from .imports import imported
 from .runner import checked_device

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from ..games.session import Session
 from ..models.forward import Forward, OutputError
-from ..sampling.session import Session
 from .layers import Layer, NoLayerError, find_layer, hooked
 
 CALLS_PER_PASS = 3  # what a forward and a backward pass cost, in forward passes

@@ -6,12 +6,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .. import limits
+from ..base import limits
+from ..base.defaults import PRIORS
 from ..bayes.prior import Prior, Shapes
-from ..defaults import PRIORS
+from ..games.session import Session
 from ..models import state
 from ..models.forward import Forward
-from ..sampling.session import Session
 from . import gradients
 from .layers import NoLayerError
 from .maps import PriorLike, named_sources, resolve_prior

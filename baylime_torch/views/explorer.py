@@ -9,15 +9,15 @@ import numpy as np
 from matplotlib.colors import to_hex
 from torch import Tensor
 
+from ..base.files import PathLike
 from ..bayes.prior import Prior, Shapes
-from ..files import PathLike
 from .outlines import drawing
 from .pages import render, write_page
 from .refits import plan_sliders, refits
 from .style import COLOURMAP
 
 if TYPE_CHECKING:
-    from ..explanation import Explanation
+    from ..results.explanation import Explanation
 
 _SLICES = 16  # of a volume
 

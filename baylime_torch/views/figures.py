@@ -7,8 +7,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from ..files import PathLike, write_atomically
-from ..progress import in_notebook
+from ..base.files import PathLike, write_atomically
+from ..base.progress import in_notebook
 
 
 class NotebookFigure(Figure):

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from ..files import PathLike, write_atomically
+from ..base.files import PathLike, write_atomically
 from .style import NEGATIVE, POSITIVE
 
 _TEMPLATES = jinja2.Environment(

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from .. import limits
-from ..files import PathLike
+from ..base import limits
+from ..base.files import PathLike
 from .figures import NotebookFigure, deliver
 from .style import COLOURMAP, draw_bars, legend_handles
-from .text import UNITS, fit_line, headline
+from .wording import UNITS, fit_line, headline
 
 if TYPE_CHECKING:
-    from ..explanation import Explanation
+    from ..results.explanation import Explanation
 
 _WIDTH, _ROW_HEIGHT = 12.0, 4.4  # inches
 _SHOWN_PIXELS = 330  # along the longer side of a panel

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..bayes.prior import Prior, Shapes
 
 if TYPE_CHECKING:
-    from ..explanation import Explanation
+    from ..results.explanation import Explanation
 
 Position = tuple[int, int, int]
 

@@ -7,7 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from ..weights import Weight
+from ..bayes.posterior import Weight
 
 # Okabe and Ito's blue and vermilion stay apart under every common kind of colour blindness.
 NEGATIVE, POSITIVE = "#0072B2", "#D55E00"

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 from skimage import segmentation
 
-from ... import limits
+from ...base import limits
 
 
 class SegmentationAlgorithm:

@@ -1,0 +1,1 @@
+"""Explaining many images: finding them, keeping the model busy, and resuming."""

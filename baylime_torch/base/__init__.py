@@ -1,0 +1,1 @@
+"""Limits, defaults, files, progress bars and the wording of errors."""

@@ -1,0 +1,82 @@
+"""Trying a model on one image, to see how it will be explained."""
+
+import time
+
+from PIL import Image
+
+from ..explainer import BayLime, Target
+from ..games.session import Session
+from ..image.masked import MaskedImage
+from ..image.segments import SegmentsLike
+from ..priors.gradients import NoGradientError, gradcam_layer
+from ..priors.layers import NoLayerError
+from ..results.explanation import Explanation
+
+_TIMED_BATCHES = 6
+
+
+def diagnose(
+    explainer: BayLime, picture: Image.Image, target: Target, segments: SegmentsLike, n_samples: int
+) -> dict[str, str]:
+    """Return named lines of text about the model, its input and output, and its speed."""
+    image = explainer.prepare(picture, segments=segments)
+    with explainer.runner.active():
+        session = Session.start(explainer.runner, image, [target], explainer.batch_size)
+        try:
+            layer = gradcam_layer(session, session.targets[0])
+            cam = f"{layer.name} ({' x '.join(map(str, layer.grid))})"
+        except (NoLayerError, NoGradientError) as error:
+            cam = f"none. {error}"
+    few = min(n_samples, max(16, session.batch_size))
+    settings = explainer.record(image, [target], few)[0].settings  # also warms everything up
+    regression = settings.task == "regression"
+    values = session.prediction if regression else session.prediction.sigmoid()
+    best = values.argsort(descending=True)[:3].tolist()
+    copy = "a tuned copy that agrees with the model" if settings.tuned else "the model itself"
+    seconds = _seconds(explainer, picture, target, segments, few, n_samples)
+    return {
+        "Model": settings.model,
+        "Prediction": "; ".join(
+            f"{session.names[i].split(',')[0]} ({i}): {values[i]:.3g}" for i in best
+        ),
+        "Preprocessing": f"{picture.width} x {picture.height} photo to {_describe_input(image)}"
+        + ("" if explainer.model.preprocess else "; the model has no preprocess of its own"),
+        "Output": f"{settings.returns}, {settings.task}, {len(values)} "
+        + ("values" if regression else "classes"),
+        "Grad-CAM layer": cam,
+        "Precision": f"{settings.precision}, on {copy}{', compiled' * settings.compiled}",
+        "Device": f"{settings.device}, batch size {settings.batch_size}",
+        "Segments": str(len(image.segments)),
+        "Time": f"about {seconds:.3g} s for {n_samples} samples, once the model is loaded",
+    }
+
+
+def _describe_input(image: MaskedImage) -> str:
+    x, colours = image.input, image.colours
+    std = 1 / colours.matrix.sum(1)
+    mean, std_text = (
+        ", ".join(f"{v + 0:.3g}" for v in values.tolist()) for values in (-colours.black * std, std)
+    )
+    return (
+        f"{tuple(x.shape)}, mean ({mean}), std ({std_text}), "
+        f"values {float(x.min()):.2f} to {float(x.max()):.2f}"
+    )
+
+
+def _seconds(
+    explainer: BayLime,
+    picture: Image.Image,
+    target: Target,
+    segments: SegmentsLike,
+    few: int,
+    n_samples: int,
+) -> float:
+    """Time a short explanation and a few more batches, and extend the line to `n_samples`."""
+    start = time.perf_counter()
+    image = explainer.prepare(picture, segments=segments)
+    short = Explanation.fit(explainer.record(image, [target], few)[0])
+    middle = time.perf_counter()
+    more = min(_TIMED_BATCHES * short.settings.batch_size, n_samples - few)
+    if more:
+        explainer.extend(short, image, more)
+    return middle - start + (time.perf_counter() - middle) * (n_samples - few) / max(more, 1)

@@ -1,0 +1,139 @@
+"""Options that several commands share, and the objects that they describe."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..base import defaults
+
+if TYPE_CHECKING:
+    from ..explainer import BayLime
+    from ..models.classifier import Classifier
+
+
+def _choice(name: str, choices: tuple[str, ...], default: str | None, text: str) -> Any:
+    kind = click.Choice(choices)
+    return click.option(name, type=kind, default=default, show_default=True, help=text)
+
+
+_OPTIONS = [
+    click.option(
+        "--model",
+        default=defaults.MODEL,
+        show_default=True,
+        metavar="SPEC",
+        help="timm:NAME, torchvision:NAME, hf:REPO or module:factory.",
+    ),
+    click.option("--weights", metavar="FILE", help="A local state dict for the model."),
+    click.option("--labels", metavar="FILE", help="Class names, one per line."),
+    _choice("--task", defaults.TASKS, None, "Where it differs from the model's own."),
+    _choice("--returns", defaults.RETURNS, None, "What the model's outputs are."),
+    click.option("--target", metavar="CLASS", help="An index or a name.  [default: the predicted]"),
+    click.option(
+        "--samples",
+        type=click.IntRange(min=2),
+        default=defaults.SAMPLES,
+        show_default=True,
+        help="Masks per image.",
+    ),
+    click.option(
+        "--segments",
+        default=str(defaults.SEGMENTS),
+        show_default=True,
+        metavar="SPEC",
+        help="A count; or slic, quickshift, felzenszwalb or grid, with :COUNT if wanted.",
+    ),
+    _choice("--prior", (*defaults.PRIORS, "none"), "auto", "auto is Grad-CAM where it can be had."),
+    _choice("--fill", defaults.FILLS, defaults.FILL, "What hidden segments show."),
+    _choice("--output", defaults.OUTPUTS, "probability", "What the weights explain."),
+    _choice("--estimator", defaults.ESTIMATORS, "auto", "linear is the BayLIME paper's method."),
+    click.option("--kernel-width", type=float, default=defaults.KERNEL_WIDTH, show_default=True),
+    click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
+    click.option("--device", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]"),
+    _choice("--precision", defaults.PRECISIONS, "auto", "Of the model's private copy."),
+    click.option("--batch-size", type=click.IntRange(min=1), help="[default: automatic]"),
+    click.option("--compile/--no-compile", default=None, help="Use torch.compile."),
+    click.option("--progress/--no-progress", default=None, help="[default: in a terminal]"),
+]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The values of the shared options."""
+
+    model: str
+    weights: str | None
+    labels: str | None
+    task: str | None
+    returns: str | None
+    target: str | None
+    samples: int
+    segments: str
+    prior: str
+    fill: str
+    output: str
+    estimator: str
+    kernel_width: float
+    seed: int
+    device: str | None
+    precision: str
+    batch_size: int | None
+    compile: bool | None
+    progress: bool | None
+
+    def classifier(self) -> "Classifier":
+        """Load the model."""
+        from ..models.zoo import load_classifier
+
+        return load_classifier(
+            self.model,
+            weights=self.weights,
+            labels=self.labels,
+            task=self.task,
+            returns=self.returns,
+            device=self.device,
+        )
+
+    def explainer(self) -> "BayLime":
+        """Load the model and return its explainer."""
+        from ..explainer import BayLime
+        from ..image.segments import parse_method
+
+        parse_method(self.segments)
+        return BayLime(
+            self.classifier(),
+            prior=None if self.prior == "none" else self.prior,
+            fill=self.fill,
+            output=self.output,
+            kernel_width=self.kernel_width,
+            estimator=self.estimator,
+            device=self.device,
+            precision=self.precision,
+            batch_size=self.batch_size,
+            compile=bool(self.compile),
+            progress=self.progress,
+        )
+
+
+def with_setup(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the shared options, gathered in its `setup` argument."""
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        command(setup=Setup(**{f.name: values.pop(f.name) for f in fields(Setup)}), **values)
+
+    decorated: Callable[..., None] = run
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def example_photo() -> Path:
+    """Return the photo of a cat that scikit-image ships (Stéfan van der Walt, CC0)."""
+    from importlib.resources import files
+
+    return Path(str(files("skimage") / "data" / "chelsea.png"))

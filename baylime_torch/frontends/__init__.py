@@ -1,0 +1,1 @@
+"""Explaining points and texts, and searching for backdoor triggers."""

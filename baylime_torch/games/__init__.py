@@ -1,0 +1,1 @@
+"""Asking a model: masks, the game that scores them, and its loop."""

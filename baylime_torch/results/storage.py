@@ -1,0 +1,109 @@
+"""The `.baylime` file: one safetensors file, described in docs/file-format.md."""
+
+import json
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ..base.files import PathLike, write_atomically
+from ..bayes.posterior import Posterior
+from ..bayes.prior import Prior, Shapes
+from ..bayes.samples import Samples
+from ..image.segments import Segments
+from .record import Record, Settings
+
+FORMAT_VERSION = 1
+_KEY = "baylime"
+_SCALARS = ("target", "label", "prediction", "model_calls")
+_POSTERIOR_SCALARS = ("intercept", "r2", "trust", "precision", "noise_precision")
+
+
+def write(path: PathLike, record: Record, posterior: Posterior) -> None:
+    """Write an explanation atomically. Equal explanations give equal bytes."""
+    tensors = {
+        "photo": record.photo,
+        "segment_index": record.partition.index.short(),
+        "segment_labels": record.partition.labels,
+        "masks": torch.from_numpy(np.packbits(record.samples.masks.numpy(), axis=1)),
+        "scores": record.samples.scores,
+        "mean": posterior.mean,
+        "covariance": posterior.covariance,
+    }
+    header = {name: getattr(record, name) for name in _SCALARS}
+    header["settings"] = asdict(record.settings)
+    header["posterior"] = {name: getattr(posterior, name) for name in _POSTERIOR_SCALARS}
+    prior = record.prior
+    if isinstance(prior, Prior):
+        tensors["prior_mean"] = prior.mean
+        header["prior"] = {"precision": prior.precision, "noise_precision": prior.noise_precision}
+    elif prior is not None:
+        tensors["prior_shapes"] = prior.values
+        header["prior"] = {"names": prior.names}
+    tensors = {k: v.clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
+    # One key, as safetensors writes several in a random order.
+    content = {"version": FORMAT_VERSION, "checksum": _checksum(tensors, header), "header": header}
+    write_atomically(path, safetensors.torch.save(tensors, {_KEY: json.dumps(content)}))
+
+
+def read(path: PathLike) -> tuple[Record, Posterior]:
+    """Read what `write` wrote, or raise a ValueError naming the cause."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise ValueError(f"Cannot load {path}: no such file. Check the path.")
+    try:
+        # Through NumPy, as torch's reader refuses a file name that is not UTF-8.
+        with safetensors.safe_open(file, "numpy") as opened:
+            content = json.loads((opened.metadata() or {})[_KEY])
+            version = content["version"]
+            if version <= FORMAT_VERSION:
+                # Copied, so that nothing stays mapped to a file that may be replaced.
+                tensors = {key: torch.tensor(opened.get_tensor(key)) for key in opened.keys()}  # noqa: SIM118
+                if content["checksum"] != _checksum(tensors, content["header"]):
+                    raise ValueError("its checksum does not match")
+                return _assemble(tensors, content["header"])
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"Cannot load {path}: it is damaged or is not a .baylime file ({error}). "
+            "Copy it again, or explain the image anew."
+        ) from error
+    raise ValueError(
+        f"Cannot load {path}: its format version {version} is newer than {FORMAT_VERSION}. "
+        "Upgrade baylime_torch."
+    )
+
+
+def _checksum(tensors: dict[str, Tensor], header: dict[str, Any]) -> int:
+    shapes = {key: [str(value.dtype), *value.shape] for key, value in tensors.items()}
+    checksum = zlib.crc32(json.dumps([header, shapes], sort_keys=True).encode())
+    for key in sorted(tensors):
+        checksum = zlib.crc32(tensors[key].numpy().data, checksum)
+    return checksum
+
+
+def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> tuple[Record, Posterior]:
+    settings = Settings(**header["settings"])
+    segments = Segments(tensors["segment_index"].long(), tensors["segment_labels"])
+    masks = np.unpackbits(tensors["masks"].numpy(), axis=1, count=len(segments)).astype(bool)
+    prior: Prior | Shapes | None = None
+    if "prior_mean" in tensors:
+        prior = Prior(tensors["prior_mean"], **header["prior"])
+    elif "prior_shapes" in tensors:
+        prior = Shapes(tuple(header["prior"]["names"]), tensors["prior_shapes"])
+    record = Record(
+        **{name: header[name] for name in _SCALARS},
+        photo=tensors["photo"],
+        partition=segments,
+        samples=Samples(
+            torch.from_numpy(masks), tensors["scores"], settings.output == "probability"
+        ),
+        prior=prior,
+        settings=settings,
+    )
+    return record, Posterior(tensors["mean"], tensors["covariance"], **header["posterior"])

@@ -1,1 +1,0 @@
-"""Masks, and the loop that turns them into model outputs."""
