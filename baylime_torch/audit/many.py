@@ -40,7 +40,7 @@ class Outcome:
 
 
 @dataclass
-class _Job:
+class _Slot:
     index: int
     fetch: Callable[[], Any]
     name: str
@@ -89,25 +89,25 @@ def explain_many(
     if isinstance(images, Mapping) or hasattr(images, "columns"):
         raise ValueError("images is a mapping or a table. Give its values, or one column.")
 
-    def before(job: _Job) -> Any:
-        image = _unpack(job, use_labels)
+    def before(slot: _Slot) -> Any:
+        image = _unpack(slot, use_labels)
         return explainer.prepare(image, segments=segments, preprocessed=preprocessed)
 
-    def model(job: _Job, image: Any) -> Any:
-        return explainer.record(image, [job.target], n_samples, image_seed(seed, job.relative))[0]
+    def model(slot: _Slot, image: Any) -> Any:
+        return explainer.record(image, [slot.target], n_samples, image_seed(seed, slot.relative))[0]
 
     def outcomes() -> Iterator[Outcome]:
-        jobs = (_Job(i, fetch, str(i), str(i), target) for i, fetch in enumerate(_fetchers(images)))
-        stream = overlap(jobs, before, model, lambda _, record: Explanation.fit(record), threads)
+        slots = (_Slot(i, get, str(i), str(i), target) for i, get in enumerate(_fetchers(images)))
+        stream = overlap(slots, before, model, lambda _, record: Explanation.fit(record), threads)
         total = len(images) if isinstance(images, Sized) else None
         with contextlib.closing(stream), progress_bar(total, "images", explainer.progress) as bar:
-            for job, future in stream:
+            for slot, future in stream:
                 error = future.exception()
                 if error and errors == "raise":
-                    error.add_note(f"While explaining image {job.name}. errors='record' goes on.")
+                    error.add_note(f"While explaining image {slot.name}. errors='record' goes on.")
                     raise error
                 bar.update()
-                yield Outcome(job.index, job.name, None if error else future.result(), error)
+                yield Outcome(slot.index, slot.name, None if error else future.result(), error)
 
     return outcomes()
 
@@ -147,9 +147,9 @@ def _snapshot(entry: Any) -> Any:
     return entry.copy() if isinstance(entry, np.ndarray | Image.Image) else entry
 
 
-def _unpack(job: _Job, use_labels: bool) -> Any:
-    """Return a job's image, and fill in the name and the target that come with it."""
-    image, label = job.fetch(), None
+def _unpack(slot: _Slot, use_labels: bool) -> Any:
+    """Return a slot's image, and fill in the name and the target that come with it."""
+    image, label = slot.fetch(), None
     if isinstance(image, Mapping):
         if "image" not in image:
             raise ValueError(f"An entry has the keys {list(image)}. Name its image 'image'.")
@@ -157,13 +157,13 @@ def _unpack(job: _Job, use_labels: bool) -> Any:
     elif isinstance(image, tuple | list) and len(image) > 1:
         image, label = image[:2]
     if isinstance(image, Item):
-        job.name, job.relative, job.target = image.name, image.relative, image.target or job.target
-        label = image.target
-        image = image.path
+        slot.name, slot.relative = image.name, image.relative
+        slot.target = image.target or slot.target
+        label, image = image.target, image.path
     elif isinstance(image, str | os.PathLike):
-        job.name, job.relative = os.fspath(image), Path(image).name
+        slot.name, slot.relative = os.fspath(image), Path(image).name
     if use_labels:
         if label is None:
             raise ValueError("use_labels is set but an image has none. Give (image, label) pairs.")
-        job.target = label
+        slot.target = label
     return image

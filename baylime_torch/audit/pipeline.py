@@ -11,7 +11,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-Job = TypeVar("Job")
+from ..base.threads import one_thread
+
+T = TypeVar("T")
 _MOST_WORKERS = 8
 
 
@@ -22,39 +24,39 @@ def default_workers(processes: int = 1) -> int:
 
 
 def overlap(
-    jobs: Iterable[Job],
-    before: Callable[[Job], Any],
-    model: Callable[[Job, Any], Any],
-    after: Callable[[Job, Any], Any],
+    items: Iterable[T],
+    before: Callable[[T], Any],
+    model: Callable[[T, Any], Any],
+    after: Callable[[T, Any], Any],
     workers: int,
-) -> Generator[tuple[Job, Future[Any]], None, None]:
-    """Yield each job, in order, with the future that holds its result or its error.
+) -> Generator[tuple[T, Future[Any]], None, None]:
+    """Yield each item, in order, with the future that holds its result or its error.
 
     Each stage gets what the one before returned. `model` runs in the caller's thread, and only
     while the caller waits, since it changes the model's mode and torch's random state for a
-    while. The other two run in `workers` threads each, a bounded number of jobs ahead and behind.
+    while. The other two run in `workers` threads each, a bounded number of items ahead and behind.
     However it ends, what the model has finished still goes through `after`.
     """
-    depth, source = workers + 1, iter(jobs)
-    ahead: deque[tuple[Job, Future[Any]]] = deque()
-    behind: deque[tuple[Job, Future[Any]]] = deque()
+    depth, source = workers + 1, iter(items)
+    ahead: deque[tuple[T, Future[Any]]] = deque()
+    behind: deque[tuple[T, Future[Any]]] = deque()
     broken: Exception | None = None
-    with helpers(workers) as early, ThreadPoolExecutor(workers) as late:
+    with helpers(workers) as early, ThreadPoolExecutor(workers, initializer=one_thread) as late:
         while True:
             try:
-                for job in itertools.islice(source, depth + 1 - len(ahead)):
-                    ahead.append((job, early.submit(before, job)))
-            except Exception as error:  # the jobs that came before it are still good
+                for item in itertools.islice(source, depth + 1 - len(ahead)):
+                    ahead.append((item, early.submit(before, item)))
+            except Exception as error:  # the items that came before it are still good
                 broken, source = error, iter(())
             if not ahead:
                 break
-            job, ready = ahead.popleft()
+            item, ready = ahead.popleft()
             try:
-                future = late.submit(after, job, model(job, ready.result()))
+                future = late.submit(after, item, model(item, ready.result()))
             except Exception as error:
                 future = Future()
                 future.set_exception(error)
-            behind.append((job, future))
+            behind.append((item, future))
             while behind and (behind[0][1].done() or len(behind) > depth):
                 yield behind.popleft()
         yield from behind
@@ -65,9 +67,8 @@ def overlap(
 @contextlib.contextmanager
 def helpers(count: int, processes: bool = False) -> Iterator[Executor]:
     """Yield a pool that drops its queue on leaving. Processes take seconds to start."""
-    pool: Executor = ThreadPoolExecutor(count)
-    if processes:
-        # A fork would inherit CUDA's and OpenMP's state without their threads.
+    pool: Executor = ThreadPoolExecutor(count, initializer=one_thread)
+    if processes:  # a fork would inherit CUDA's and OpenMP's state without their threads
         pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
     try:
         yield pool

@@ -1,8 +1,7 @@
 """Comparing a run with what its folder already holds."""
 
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -136,17 +135,11 @@ def sort_out(folder: Folder, items: Sequence[Item]) -> Work:
 def _name_in(folder: Folder, item: Item) -> str:
     """Return an image's name, allowing for earlier commands from other working folders."""
     full = full_name(item.path)
-    for name in itertools.chain([item.name], _tails(full)):
+    for name in (item.name, *(full.split("/", n)[-1] for n in range(full.count("/") + 1))):
         if (note := folder.note(name)) and note.source == str(item.path):
             return name
     note = folder.note(item.name)
     return full if note and not note.still_true_of(item.path) else item.name
-
-
-def _tails(name: str) -> Iterator[str]:
-    while name:
-        yield name
-        name = name.partition("/")[2]
 
 
 def _is_whole(result: Path) -> bool:

@@ -1,7 +1,9 @@
-"""Writing files so that a crash leaves the old content or the new, never a part."""
+"""Writing files without harm to those that exist."""
 
+import itertools
 import os
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
@@ -9,7 +11,7 @@ PARTIAL_SUFFIX = ".partial"
 
 
 def write_atomically(path: PathLike, data: bytes) -> None:
-    """Write `data` to `path`, making its folder if needed."""
+    """Write `data` to `path`, making its folder. A crash leaves the old content or the new."""
     path = Path(path).expanduser().resolve()  # through a link, to the file that it names
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
@@ -23,3 +25,9 @@ def write_atomically(path: PathLike, data: bytes) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def first_free(folder: Path, taken: Callable[[Path], object]) -> Path:
+    """Return the first of out, out-2, out-3… that is not `taken`."""
+    others = (Path(f"{folder if folder.name else 'out'}-{n}") for n in itertools.count(2))
+    return next(path for path in itertools.chain([folder], others) if not taken(path))

@@ -1,12 +1,12 @@
 """`baylime evaluate`."""
 
-import itertools
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ..base import defaults
+from ..base.files import first_free
 from .options import Setup, with_setup
 
 
@@ -104,8 +104,7 @@ def _taken(folder: Path) -> bool:
 
 def _folder(out: Path | None, overwrite: bool) -> Path:
     if out is None:
-        folders = (Path("evaluation" + f"-{n}" * (n > 1)) for n in itertools.count(1))
-        return next(folder for folder in folders if overwrite or not _taken(folder))
+        return first_free(Path("evaluation"), lambda folder: not overwrite and _taken(folder))
     if _taken(out.expanduser()) and not overwrite:
         raise ValueError(f"{out} already holds results. Give another --out, or --overwrite.")
     return out.expanduser()

@@ -49,7 +49,7 @@ def explain(
         items.append(Item(photo, f"example-{photo.name}", photo.name))
     rank = find_rank()
 
-    from ..audit.audit import Request, audit
+    from ..audit.command import Request, audit
 
     arguments = [*paths, *["--example"] * example]
     out = out and out.expanduser()

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..base import limits
 from ..base.defaults import ESTIMATORS, OUTPUTS
 from ..base.files import PathLike
+from ..base.threads import one_thread
 from ..bayes.estimators import choose_estimator, estimate
 from ..bayes.linear import fit_linear
 from ..bayes.posterior import Posterior
@@ -39,14 +40,10 @@ class Explanation(Record, Weighted):
     @classmethod
     def fit(cls, record: Record) -> "Explanation":
         """Return the explanation that a record's samples, prior and settings give."""
-        settings = record.settings
-        posterior = estimate(
-            settings.estimator,
-            record.samples,
-            settings.kernel_width,
-            record.prior,
-            geometry_of(record.partition),
-        )
+        estimator, width = record.settings.estimator, record.settings.kernel_width
+        geometry = geometry_of(record.partition)
+        with one_thread():  # so that no digit depends on the number of cores
+            posterior = estimate(estimator, record.samples, width, record.prior, geometry)
         return cls._of(record, posterior)
 
     @classmethod

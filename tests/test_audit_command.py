@@ -12,7 +12,7 @@ from audits import MODULE, explain, launch, numbered, results, save_pictures, wr
 from PIL import Image
 
 import baylime_torch as bl
-from baylime_torch.audit import audit, run
+from baylime_torch.audit import command, saving
 from baylime_torch.models.runner import Runner
 
 
@@ -220,7 +220,7 @@ def test_its_own_output_is_no_input_and_other_files_are_not_replaced():
 
 
 def test_many_figures_are_drawn_on_request_even_afterwards(monkeypatch):
-    monkeypatch.setattr(audit, "FEW", 1)
+    monkeypatch.setattr(command, "FEW", 1)
     numbered(2)
     audits.baylime("explain", "photos", *audits.QUICK)
     assert not list(Path("out").rglob("*.png"))
@@ -229,21 +229,20 @@ def test_many_figures_are_drawn_on_request_even_afterwards(monkeypatch):
 
 
 def test_a_log_gets_the_time_left(monkeypatch):
-    monkeypatch.setattr(audit, "_LOG_SECONDS", 0)
+    monkeypatch.setattr(command, "_LOG_SECONDS", 0)
     numbered(21)
     assert "21 of 21 images, 00:00 left" in explain("photos").stdout
 
 
-def test_only_long_runs_of_whole_batches_are_compiled(monkeypatch):
+def test_only_long_runs_are_compiled(monkeypatch):
     small, large = (bl.BayLime(torch.nn.Linear(n, n, device="meta")) for n in (10, 4000))
     monkeypatch.setattr(Runner, "device", torch.device("cpu"))
-    assert run.compiling_pays(large, 5000, 1000)
-    assert not run.compiling_pays(large, 100, 1000)
-    assert not run.compiling_pays(small, 5000, 1000)
+    assert saving.compiling_pays(large, 5000, 1000)
+    assert not saving.compiling_pays(large, 100, 1000)
+    assert not saving.compiling_pays(small, 5000, 1000)
     monkeypatch.setattr(Runner, "device", torch.device("cuda"))
-    assert run.compiling_pays(small, 5000, 1000)
-    assert not run.compiling_pays(large, 100, 1000)
-    assert not run.compiling_pays(large, 50_000, 300)
+    assert saving.compiling_pays(small, 5000, 1000)
+    assert not saving.compiling_pays(large, 100, 1000)
 
 
 def test_compiling_that_fails_is_not_tried_for_every_image(monkeypatch):
@@ -264,6 +263,6 @@ def test_the_choice_to_compile_is_kept_on_resume(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda net, **options: net)
     names = numbered(2)
     for name, pays in zip(names, (True, False), strict=True):
-        monkeypatch.setattr(audit, "compiling_pays", lambda *_, pays=pays: pays)
+        monkeypatch.setattr(command, "compiling_pays", lambda *_, pays=pays: pays)
         assert "compiled" in explain(name).stdout
         assert bl.load(f"out/{name}.baylime").settings.compiled

@@ -14,6 +14,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..base.files import first_free
 from ..base.progress import progress_bar
 from ..explainer import BayLime
 from ..results.explanation import load
@@ -22,7 +23,7 @@ from .folder import Folder
 from .pipeline import default_workers
 from .ranks import Rank
 from .resume import Work, differences, identity_of, sort_out
-from .run import compiling_pays, drawing, explain_into
+from .saving import compiling_pays, drawing, explain_into
 from .sources import FIGURE_SUFFIX, Item
 
 FEW = 20  # so many images are drawn and printed one by one
@@ -76,17 +77,7 @@ def audit(request: Request, explainer: BayLime, rank: Rank, echo: Callable[[str]
 
     workers = request.workers or default_workers()
     figures = few if request.figures is None else request.figures
-    stream = explain_into(
-        folder,
-        explainer,
-        work.todo,
-        target=options["target"],
-        segments=options["segments"],
-        n_samples=options["samples"],
-        seed=options["seed"],
-        workers=workers,
-        claim=claim,
-    )
+    stream = explain_into(folder, explainer, work.todo, options, workers, claim)
     failures: list[tuple[Item, str]] = []
     explained = 0
     with (
@@ -127,11 +118,10 @@ def _open(
     options = dict(request.options)
     identity = identity_of(explainer, options)
     first = request.out or Path("out")
-    others = (Path(f"{first if first.name else 'out'}-{number}") for number in itertools.count(2))
-    folder = Folder(first)
-    if found := differences(folder, identity, explainer):
-        clash = f"{first} holds results made with {', '.join(found)}"
-        folder = next(f for f in map(Folder, others) if not differences(f, identity, explainer))
+    clashes = functools.cache(lambda path: differences(Folder(path), identity, explainer))
+    folder = Folder(first_free(first, clashes))
+    if folder.path != first:
+        clash = f"{first} holds results made with {', '.join(clashes(first))}"
         if request.out:
             raise ValueError(
                 f"{clash}. Give a folder of its own, as in --out {folder.path}, or go back to "

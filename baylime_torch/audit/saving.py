@@ -1,9 +1,8 @@
 """Explaining image files into a folder, so that the work survives any interruption."""
 
 import contextlib
-import math
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Any
 
 import torch
 
+from ..base.errors import one_line
 from ..explainer import BayLime
-from ..games.loop import automatic_batch_size
 from ..results.explanation import Explanation, load
 from ..results.record import Record
 from .folder import Folder, Note, digest_of, stamp_of
@@ -23,15 +22,12 @@ from .sources import FIGURE_SUFFIX, Item, image_seed
 _GPU_CALLS = 1_000_000
 # On a CPU it saves a few percent, so the run must be long: ResNet-18 for about an hour.
 _CPU_CALLS_TIMES_PARAMETERS = 10**13
-_MOST_PADDING = {"cuda": 1.1, "cpu": 1.02}
 
 
 def compiling_pays(explainer: BayLime, images: int, n_samples: int) -> bool:
     """Whether to compile for so many images. It is never timed, so that all processes agree."""
     device, net = explainer.runner.device, explainer.runner.net
-    batch = explainer.batch_size or automatic_batch_size(torch.Size((3, 224, 224)), device)
-    padded = math.ceil(n_samples / batch) * batch  # a compiled model takes only whole batches
-    if not isinstance(net, torch.nn.Module) or padded > _MOST_PADDING[device.type] * n_samples:
+    if not isinstance(net, torch.nn.Module):
         return False
     calls = images * n_samples
     if device.type == "cuda":
@@ -43,11 +39,7 @@ def explain_into(
     folder: Folder,
     explainer: BayLime,
     items: Sequence[Item],
-    *,
-    target: str | None,
-    segments: str,
-    n_samples: int,
-    seed: int,
+    options: Mapping[str, Any],
     workers: int,
     claim: Callable[[], object],
 ) -> Generator[tuple[Item, str], None, None]:
@@ -58,12 +50,11 @@ def explain_into(
 
     def before(item: Item) -> Any:
         note = _note_on(item)  # first: if the file changes meanwhile, the next run will see it
-        return note, explainer.prepare(item.path, segments=segments)
+        return note, explainer.prepare(item.path, segments=options["segments"])
 
     def model(item: Item, ready: Any) -> tuple[Note, Record]:
-        own_seed = image_seed(seed, item.relative)
-        [record] = explainer.record(ready[1], [item.target or target], n_samples, own_seed)
-        return ready[0], record
+        seed, target = image_seed(options["seed"], item.relative), item.target or options["target"]
+        return ready[0], explainer.record(ready[1], [target], options["samples"], seed)[0]
 
     def after(item: Item, recorded: tuple[Note, Record]) -> OSError | None:
         explanation = Explanation.fit(recorded[1])
@@ -81,9 +72,7 @@ def explain_into(
         for item, future in stream:
             cause = ""
             if error := future.exception():
-                kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
-                cause = " ".join(f"{kind}{error}".split()) or repr(error)
-                note = _note_on(item)
+                cause, note = one_line(error), _note_on(item)
                 earlier = folder.note(item.name)
                 if earlier and (earlier.digest, earlier.target) != (note.digest, note.target):
                     folder.remove_result(item.name)

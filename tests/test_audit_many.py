@@ -1,8 +1,10 @@
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import audits
 import pytest
+import threadpoolctl
 import torch
 import toys
 from PIL import Image
@@ -79,23 +81,23 @@ def test_python_and_the_command_line_agree(tmp_path, monkeypatch):
 
 
 def test_the_model_runs_while_its_neighbours_are_prepared_and_finished():
-    # Job n's model stage can end only if job n + 1 is prepared, and job n − 1 finished, during it.
+    # Item n's model stage ends only if n + 1 is prepared, and n − 1 finished, during it.
     running, prepared, finished = ([threading.Event() for _ in range(7)] for _ in range(3))
     for event in (running[0], running[6], prepared[6], finished[0]):
         event.set()
 
-    def before(job):
-        assert running[job - 1].wait(PATIENCE)
-        prepared[job].set()
+    def before(item):
+        assert running[item - 1].wait(PATIENCE)
+        prepared[item].set()
 
-    def model(job, _):
-        running[job].set()
-        assert prepared[job + 1].wait(PATIENCE) and finished[job - 1].wait(PATIENCE)
+    def model(item, _):
+        running[item].set()
+        assert prepared[item + 1].wait(PATIENCE) and finished[item - 1].wait(PATIENCE)
         return threading.current_thread()
 
-    def after(job, thread):
-        assert running[job + 1].wait(PATIENCE)
-        finished[job].set()
+    def after(item, thread):
+        assert running[item + 1].wait(PATIENCE)
+        finished[item].set()
         return thread
 
     stream = overlap(range(1, 6), before, model, after, workers=1)
@@ -105,17 +107,17 @@ def test_the_model_runs_while_its_neighbours_are_prepared_and_finished():
 def test_what_the_model_finished_is_kept_after_an_interrupt():
     kept, interrupted = [], threading.Event()
 
-    def model(job, _):
-        if job == 2:
+    def model(item, _):
+        if item == 2:
             interrupted.set()
             raise KeyboardInterrupt
 
-    def after(job, _):
+    def after(item, _):
         interrupted.wait(PATIENCE)
-        kept.append(job)
+        kept.append(item)
 
     with pytest.raises(KeyboardInterrupt):
-        list(overlap(range(9), lambda job: None, model, after, workers=1))
+        list(overlap(range(9), lambda item: None, model, after, workers=1))
     assert kept == [0, 1]
 
 
@@ -134,3 +136,29 @@ def test_a_source_may_reuse_its_buffer_or_close_its_files(explainer, tmp_path):
     for source in (frames(), opened()):
         outcomes = bl.explain_many(explainer, source, **OPTIONS)
         assert [outcome.explanation.top(1)[0].segment for outcome in outcomes] == [*range(6)]
+
+
+def test_workers_take_one_core_each_and_leave_other_threads_as_found():
+    def count(*_):
+        return torch.get_num_threads()
+
+    def in_a_new_thread():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(count).result()
+
+    fresh = in_a_new_thread()
+    count()
+    with threadpoolctl.threadpool_limits(3, "openmp"):
+        stream = overlap([0], count, lambda _, n: (n, count()), lambda _, n: (*n, count()), 2)
+        assert [future.result() for _, future in stream] == [(1, 3, 1)]
+        assert count() == 3 and in_a_new_thread() == fresh
+
+
+def test_the_number_of_cores_does_not_change_a_fit():
+    explainer = bl.BayLime(toys.small_classifier())
+    [record] = explainer.record(explainer.prepare(toys.picture(), segments="grid:60"))
+    fits = []
+    for cores in (1, 2):
+        with threadpoolctl.threadpool_limits(cores, "openmp"):
+            fits.append(bl.Explanation.fit(record).weights)
+    assert fits[0].equal(fits[1])
