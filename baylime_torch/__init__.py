@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .models.zoo import load_classifier as load_classifier
     from .results.explanation import Explanation as Explanation
     from .results.explanation import load as load
-    from .views.plot import plot_together as plot_together
+    from .results.explanation import plot_together as plot_together
 
 _HOMES = {
     "BayLime": "explainer",
@@ -40,7 +40,7 @@ _HOMES = {
     "find_trigger": "frontends.triggers",
     "load": "results.explanation",
     "load_classifier": "models.zoo",
-    "plot_together": "views.plot",
+    "plot_together": "results.explanation",
     "read_image": "image.decode",
 }
 __all__ = list(_HOMES)

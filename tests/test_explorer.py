@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 import baylime_torch as bl
 from baylime_torch.cli import main
-from baylime_torch.views import refits
+from baylime_torch.results import refits
 
 LABELS = toys.cells() * 3 + 10  # so that a label is never a position
 
@@ -137,7 +137,7 @@ def test_sliders_show_pythons_refits_at_the_values_that_they_name(visit, ex, exp
         assert_shows(page, ex.refit(n_samples=int(count), kernel_width=float(kernel)))
     page.click("#reset")
     page.fill("#prior", "2")
-    assert_shows(page, ex.refit(refits.plan_sliders(ex).priors["firm"]))
+    assert_shows(page, ex.refit(refits.fit_sliders(ex, ex.posterior, ex.refit).priors["firm"]))
     assert "forced" in page.inner_text("#state")
 
 
@@ -150,7 +150,7 @@ def test_firmer_steps_draw_the_weights_to_the_prior(kind, ex):
         mean = torch.where(hinted, ex.weights[hinted].mean(), ex.weights[~hinted].mean())
     else:
         ex = ex.refit(prior[kind])
-    steps = list(refits.plan_sliders(ex).priors.values())[-4:]
+    steps = list(refits.fit_sliders(ex, ex.posterior, ex.refit).priors.values())[-4:]
     gaps = [float((fit.weights - mean).norm()) for fit in (ex, *map(ex.refit, steps[1:]))]
     assert gaps == sorted(gaps, reverse=True) and gaps[-1] < 0.05 * gaps[0]
 

@@ -6,12 +6,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ..base.files import write_atomically
 from ..bayes.posterior import Weight
-from ..results.explanation import Explanation, load
-from ..views.plot import cuts_of, deepest_point, overlay
+from ..results.explanation import load
+from ..views.pictures import cuts_of, deepest_point, scaled
+from ..views.plot import overlay
+from ..views.values import Scene
 
 _SIDE = 224  # pixels
 _TOP = 5
@@ -60,18 +62,17 @@ def make_card(result: Path, picture: Path) -> Card | str:
         explanation = load(result)
     except (ValueError, OSError) as error:
         return str(error)
-    cut = cuts_of(explanation)[0]
-    index = explanation.partition.index.numpy()[cut].astype(np.int32)
-    width, height = (max(1, round(n * _SIDE / max(index.shape))) for n in index.shape[::-1])
-    index = np.asarray(Image.fromarray(index).resize((width, height), Image.Resampling.NEAREST))
+    whole = explanation.scene()
+    scene = scaled(whole, cuts_of(whole)[0], _SIDE)
     if not picture.exists():
-        write_atomically(picture, _picture(explanation, explanation.photo.numpy()[cut], index))
+        write_atomically(picture, _picture(scene))
 
     top, labels = explanation.top(_TOP), explanation.segment_labels.tolist()
     places: list[tuple[int, int] | None] = []
+    margins = (_SIDE - np.array(scene.index.shape)) // 2
     for weight in top:
-        inside = index == labels.index(weight.segment)
-        point = np.add(deepest_point(inside), _margins(index)) if inside.any() else None
+        inside = scene.index == labels.index(weight.segment)
+        point = np.add(deepest_point(inside), margins) if inside.any() else None
         places.append(None if point is None else tuple((point[::-1] * 100 // _SIDE).tolist()))
     size, settings = float(explanation.weights.norm()), explanation.settings
     shared = {k: v for k, v in asdict(settings).items() if k not in _PER_IMAGE}
@@ -90,19 +91,11 @@ def make_card(result: Path, picture: Path) -> Card | str:
     )
 
 
-def _picture(explanation: Explanation, photo: np.ndarray, index: np.ndarray) -> bytes:
+def _picture(scene: Scene) -> bytes:
     """Return a JPEG of two squares: the photo and its heat map."""
-    shown = Image.fromarray(np.ascontiguousarray(photo)).resize(index.shape[::-1])
-    limit = float(explanation.weights.abs().max()) or 1
-    heat = (overlay(explanation, np.asarray(shown), index, limit) * 255).astype(np.uint8)
-    top, left = _margins(index)
-    both = Image.new("RGB", (2 * _SIDE, _SIDE), "white")
-    both.paste(shown, (left, top))
-    both.paste(Image.fromarray(heat), (_SIDE + left, top))
+    heat = (overlay(scene, abs(scene.finding.ranked[0].weight) or 1) * 255).astype(np.uint8)
+    both = map(Image.fromarray, (scene.photo, heat))
+    pair = [ImageOps.pad(picture, (_SIDE, _SIDE), color="white") for picture in both]
     buffer = io.BytesIO()
-    both.save(buffer, "JPEG", quality=85)
+    Image.fromarray(np.concatenate(pair, axis=1)).save(buffer, "JPEG", quality=85)
     return buffer.getvalue()
-
-
-def _margins(index: np.ndarray) -> tuple[int, int]:
-    return (_SIDE - index.shape[0]) // 2, (_SIDE - index.shape[1]) // 2

@@ -7,6 +7,8 @@ from ..base.files import PathLike
 from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior
 from ..results.weights import Weighted
+from ..views.values import Finding, Neighbourhood
+from ..views.wording import summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,12 +38,19 @@ class FeatureExplanation(Weighted):
         """Return a figure of the top weights with their intervals, as `Explanation.plot` does."""
         from ..views import figures, named
 
-        return figures.deliver(named.draw(self, top), path, show)
+        return figures.deliver(named.draw(self._finding(), self._near(), top), path, show)
 
     def __repr__(self) -> str:
-        from ..views.named import summary
+        return summary(self._finding(), 8)
 
-        return summary(self)
+    def _finding(self) -> Finding:
+        asked = self.label, self.output, self.output, self.prediction, self.n_samples
+        return Finding(
+            *asked, self.posterior, self.top(len(self.names)), dict(enumerate(self.names))
+        )
+
+    def _near(self) -> Neighbourhood | None:
+        return None
 
 
 def check_prior(prior: object, count: int, what: str) -> None:

@@ -17,6 +17,7 @@ from ..bayes.prior import Prior
 from ..image.arrays import as_tensor
 from ..models.answers import ask
 from ..models.state import placement
+from ..views.values import Neighbourhood
 from .features import FeatureExplanation, check_prior
 
 if TYPE_CHECKING:
@@ -77,12 +78,17 @@ class PointExplanation(FeatureExplanation):
         """Draw the neighbours and the local boundary on your own axes."""
         from ..views.named import draw_neighbourhood
 
-        draw_neighbourhood(axes, self)
+        draw_neighbourhood(axes, self._finding(), self._near())
+
+    def _near(self) -> Neighbourhood:
+        samples = self.neighbours.numpy(), self.outputs.numpy(), self.kernel.numpy()
+        centre = self.x.numpy(), self.scale.numpy()
+        return Neighbourhood(self.radius, self.threshold, *centre, samples)
 
     def _repr_png_(self) -> bytes:
         from ..views import figures, named
 
-        return figures.encode(named.draw(self))
+        return figures.encode(named.draw(self._finding(), self._near()))
 
 
 def explain_point(

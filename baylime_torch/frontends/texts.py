@@ -50,7 +50,7 @@ class TextExplanation(FeatureExplanation):
         """Return the text as HTML, each word coloured by its weight; with `path`, save a page."""
         from ..views.named import highlight
 
-        return highlight(self, path)
+        return highlight(self._finding(), self.text, self.spans, path)
 
     def _repr_html_(self) -> str:
         return self.highlight()

@@ -1,6 +1,7 @@
 """The result of explaining one class for one image."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +19,11 @@ from ..bayes.prior import Shapes
 from ..bayes.samples import kernel_weights
 from ..bayes.stopping import Tolerance
 from ..priors.maps import PriorLike, resolve_prior
+from ..views.values import Finding, Scene
 from ..views.wording import summary
 from . import storage
 from .record import Record, geometry_of
+from .refits import fit_sliders
 from .weights import Surrogate, Weighted
 
 if TYPE_CHECKING:
@@ -29,6 +32,7 @@ if TYPE_CHECKING:
     from ..views.explorer import Explorer
 
 SAME: Any = ...  # the default of an argument for which None has a meaning of its own
+_MADE = ("model", "weights_digest", "fill", "estimator", "n_samples", "kernel_width", "seed")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,6 +140,14 @@ class Explanation(Record, Weighted):
         rule = tolerance if isinstance(tolerance, Tolerance) else Tolerance(tolerance)
         return math.ceil(self.settings.n_samples * max(rule.excess(self.posterior) ** 2 - 1, 0))
 
+    def scene(self) -> Scene:
+        """Return the plain values that figures and pages are drawn from."""
+        made, names = self.settings, {at: str(at) for at in self.segment_labels.tolist()}
+        quantity = "value" if made.output == "value" else "probability"
+        asked = self.label, made.output, quantity, self.prediction, made.n_samples, self.posterior
+        finding = Finding(*asked, self.top(len(names)), names, "segment", made.stopped)
+        return Scene(finding, self.photo.numpy(), self.partition.index.numpy())
+
     def plot(
         self,
         path: PathLike | None = None,
@@ -156,25 +168,42 @@ class Explanation(Record, Weighted):
         """
         from ..views import figures, plot
 
-        return figures.deliver(plot.draw(self, top, limit), path, show)
+        return figures.deliver(plot.draw([self.scene()], top, limit), path, show)
 
     def explore(self, path: PathLike | None = None) -> "Explorer":
         """Return an interactive page, which shows in a notebook; with `path`, save it as HTML."""
         from ..views.explorer import explore
 
-        return explore(self, path)
+        made = {name: getattr(self.settings, name) for name in _MADE} | {"target": self.target}
+        explorer = explore(self.scene(), fit_sliders(self, self.posterior, self.refit), made)
+        if path is not None:
+            explorer.save(path)
+        return explorer
 
     def save(self, path: PathLike) -> None:
         """Write a `.baylime` file, atomically."""
         storage.write(path, self, self.posterior)
 
     def __repr__(self) -> str:
-        return summary(self)
+        return summary(self.scene().finding)
 
     def _repr_png_(self) -> bytes:
         from ..views import figures, plot
 
-        return figures.encode(plot.draw(self))
+        return figures.encode(plot.draw([self.scene()]))
+
+
+def plot_together(
+    explanations: Sequence[Explanation],
+    path: PathLike | None = None,
+    *,
+    top: int = 8,
+    show: bool = False,
+) -> "Figure":
+    """Return one figure with a row for each explanation, all on one colour scale."""
+    from ..views import figures, plot
+
+    return figures.deliver(plot.draw([ex.scene() for ex in explanations], top), path, show)
 
 
 def load(path: PathLike) -> Explanation:

@@ -3,32 +3,27 @@
 import html
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_hex
 from torch import Tensor
 
 from ..base.files import PathLike
+from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
 from .outlines import drawing
 from .pages import render, write_page
-from .refits import plan_sliders, refits
+from .pictures import cuts_of
 from .style import COLOURMAP
-
-if TYPE_CHECKING:
-    from ..results.explanation import Explanation
+from .values import Scene, Sliders
 
 _SLICES = 16  # of a volume
 
 
 @dataclass(frozen=True)
 class Explorer:
-    """An interactive page. In a notebook, it shows as the last value of a cell.
-
-    Attributes:
-        html: The whole page.
-    """
+    """An interactive page, whole in `html`. In a notebook, it shows as a cell's last value."""
 
     html: str = field(repr=False)
 
@@ -44,60 +39,52 @@ class Explorer:
         )
 
 
-def explore(explanation: "Explanation", path: PathLike | None = None) -> Explorer:
-    """Return the page of an explanation; with `path`, also save it."""
-    sliders = plan_sliders(explanation)
-    fits = {",".join(map(str, at)): _numbers(fit) for at, fit in refits(explanation, sliders)}
-    pictures, first = _pictures(explanation)
+def explore(scene: Scene, sliders: Sliders, made: dict[str, Any]) -> Explorer:
+    """Return the page of a scene, with its refits, and the settings that it was `made` with."""
+    finding, prior = scene.finding, sliders.priors["as saved"]
     data = {
-        "output": explanation.settings.output,
-        "labels": [str(label) for label in explanation.segment_labels.tolist()],
+        "output": finding.output,
+        "labels": list(finding.names.values()),
         "steps": [
             [f"{count:,}" for count in sliders.counts],
             [f"{width:.3g}" for width in sliders.widths],
             ["none" if prior is None else name for name, prior in sliders.priors.items()],
         ],
         "saved": sliders.saved,
-        "fits": fits,
-        "pictures": pictures,
-        "firstPicture": first,
+        "fits": {",".join(map(str, at)): _numbers(fit) for at, fit in sliders.fits.items()},
+        **_pictures(scene),
         "palette": [to_hex(colour) for colour in COLOURMAP(np.linspace(0, 1, 65))],
     }
-    prior = explanation.prior
     page = render(
         "explorer.html",
         data=data,
-        ex=explanation,
-        together=sliders.together,
+        finding=finding,
+        made=made,
         maps=prior.names if isinstance(prior, Shapes) else (),
         given=isinstance(prior, Prior),
     )
-    explorer = Explorer(page)
-    if path is not None:
-        explorer.save(path)
-    return explorer
+    return Explorer(page)
 
 
-def _numbers(fit: "Explanation") -> dict[str, Any]:
+def _numbers(fit: Posterior) -> dict[str, Any]:
     def short(values: Tensor) -> list[float]:
         return [float(f"{value:.5g}") for value in values.tolist()]
 
     low, high = fit.interval()
     return {
-        "weight": short(fit.weights),
+        "weight": short(fit.mean),
         "low": short(low),
         "high": short(high),
         "r2": fit.r2 if math.isfinite(fit.r2) else None,
     }
 
 
-def _pictures(explanation: "Explanation") -> tuple[list[dict[str, Any]], int]:
+def _pictures(scene: Scene) -> dict[str, Any]:
     """Return the drawing of an image, or those of a volume's slices, and which to show first."""
-    photo, index = explanation.photo.numpy(), explanation.partition.index.numpy()
-    if index.ndim == 2:
-        return [drawing(photo, index)], 0
-    first = int((index == int(explanation.weights.abs().argmax())).sum((1, 2)).argmax())
-    used = np.flatnonzero((index >= 0).any((1, 2)))
+    if scene.index.ndim == 2:
+        return {"pictures": [drawing(scene, ())], "firstPicture": 0}
+    (first,), used = cuts_of(scene)[0], np.flatnonzero((scene.index >= 0).any((1, 2)))
     spread = used[np.linspace(0, len(used) - 1, _SLICES).round().astype(int)]
     slices = sorted({first, *spread.tolist()})
-    return [drawing(photo[at], index[at]) | {"slice": at} for at in slices], slices.index(first)
+    pictures = [drawing(scene, (at,)) | {"slice": at} for at in slices]
+    return {"pictures": pictures, "firstPicture": slices.index(first)}

@@ -10,29 +10,26 @@ from PIL import Image
 from scipy import ndimage
 from skimage.measure import find_contours
 
-from .plot import deepest_point
+from .pictures import deepest_point, scaled
+from .values import Scene
 
 _SMALLEST, _LARGEST = 160, 512  # pixels along the longer side
 
 
-def drawing(photo: NDArray[np.uint8], index: NDArray[Any]) -> dict[str, Any]:
-    """Return an (H, W, 3) photo and its (H, W) segment positions, ready for JSON.
+def drawing(scene: Scene, cut: tuple) -> dict[str, Any]:
+    """Return one cut of a scene, ready for JSON.
 
     Returns:
         `photo` as a data URL; the drawing's `width` and `height`, in half pixels so that every
         coordinate is whole; `outside`, the path around what is in no segment; and `regions`: for
         each segment in the picture its position, path, a place for its number, and area.
     """
-    side = max(index.shape)
+    side = max(scene.index[cut].shape)
     # Enlarging by a whole factor keeps the outlines of single pixels square.
-    scale = min(-(-_SMALLEST // side), _LARGEST / side)
-    height, width = (max(1, round(n * scale)) for n in index.shape)
-    resample = Image.Resampling.NEAREST if scale >= 1 else Image.Resampling.LANCZOS
-    picture = Image.fromarray(np.ascontiguousarray(photo)).resize((width, height), resample)
+    shown = scaled(scene, cut, min(side * -(-_SMALLEST // side), _LARGEST))
+    index, (height, width) = shown.index, shown.index.shape
     buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=92, subsampling=0)
-    labels = Image.fromarray(index.astype(np.int32)).resize(picture.size, Image.Resampling.NEAREST)
-    index = np.asarray(labels)
+    Image.fromarray(shown.photo).save(buffer, "JPEG", quality=92, subsampling=0)
 
     regions = []
     for position, box in enumerate(ndimage.find_objects(index + 1)):
