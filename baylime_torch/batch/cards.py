@@ -97,5 +97,5 @@ def _picture(scene: Scene) -> bytes:
     both = map(Image.fromarray, (scene.photo, heat))
     pair = [ImageOps.pad(picture, (_SIDE, _SIDE), color="white") for picture in both]
     buffer = io.BytesIO()
-    Image.fromarray(np.concatenate(pair, axis=1)).save(buffer, "JPEG", quality=85)
+    Image.fromarray(np.hstack([*map(np.asarray, pair)])).save(buffer, "JPEG", quality=85)
     return buffer.getvalue()
