@@ -150,14 +150,18 @@ class BayLime:
         segments: SegmentsLike = None,
         region: Tensor | ArrayLike | None = None,
         preprocessed: bool = False,
+        digest: str = "",
     ) -> MaskedImage:
-        """Decode, preprocess, segment and fill an image. It runs no model; threads may share it."""
+        """Decode, preprocess, segment and fill an image. It runs no model; threads may share it.
+
+        With an earlier result's `input_digest`, a large JPEG is decoded as far as it was then.
+        """
         if isinstance(image, MaskedImage):
             if segments is None and region is None:
                 return image
             x, colours, crop = image.input, image.colours, image.crop
         else:
-            x, colours, crop = self._preprocess(image, preprocessed)
+            x, colours, crop = self._preprocess(image, preprocessed, digest)
         photo = colours.photo(x)
         unfilled = MaskedImage(x, photo, colours, segment(photo, segments, region), x, "", crop)
         return unfilled.with_fill(self.fill)
@@ -199,7 +203,9 @@ class BayLime:
         added = limits.whole_number("n_samples", n_samples or 0, 0, limits.MAX_SAMPLES)
         total = limits.check_samples(was.n_samples + added, len(explanation.partition))
         _check_rule(until, total, max_samples)
-        masked = self.prepare(image, segments=explanation.segments, preprocessed=preprocessed)
+        masked = self.prepare(
+            image, segments=explanation.segments, preprocessed=preprocessed, digest=was.input_digest
+        )
         if was.fill not in ("custom", masked.fill_name):
             masked = masked.with_fill(was.fill)
         if masked.digest() != was.input_digest:

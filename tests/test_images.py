@@ -5,10 +5,20 @@ import pytest
 import torch
 from PIL import Image
 from scipy import ndimage
-from skimage import data
+from skimage import data, measure
 from torch import nn
 from torchvision import transforms as T
-from toys import RedDetector, cells, noise, picture, quick, red_classifier, seeded, tensor
+from toys import (
+    RedDetector,
+    cells,
+    noise,
+    picture,
+    quick,
+    red_classifier,
+    seeded,
+    small_classifier,
+    tensor,
+)
 
 import baylime_torch as bl
 
@@ -178,8 +188,8 @@ def test_large_images_go_one_at_a_time():
 @pytest.mark.parametrize(
     ("spec", "low", "high"),
     [
-        (None, 44, 75),
-        (150, 110, 190),
+        (None, 50, 60),
+        (150, 125, 150),
         ("grid:49", 49, 49),
         ("quickshift", 25, 100),
         ("felzenszwalb", 25, 100),
@@ -240,3 +250,67 @@ def test_masking_matches_a_plain_loop(channels_last, device):
     batch = image.renderer(torch.device(device), torch.float32, channels_last)(masks.to(device))
     assert batch.cpu().equal(expected)
     assert batch.is_contiguous(memory_format=torch.channels_last) == channels_last
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_default_segments_are_connected_and_never_over_sixty(seed):
+    rng = np.random.default_rng(seed)
+    size = (*rng.integers(9, 300, 2), 3)
+    photo = [rng.integers(0, 256, size), np.zeros(size), data.astronaut()[: size[0], : size[1]]]
+    explainer, photo = bl.BayLime(red_classifier()), photo[seed % 3].astype(np.uint8)
+    index = explainer.prepare(photo).segments.index.numpy()
+    assert 30 <= index.max() + 1 <= 60 and measure.label(index + 1).max() == index.max() + 1
+    islands = np.zeros(size[:2], bool)
+    islands[::4, ::4] = True
+    found = explainer.prepare(photo, region=islands).segments
+    assert len(found) <= 60 and found.areas.all() and ((found.index >= 0).numpy() == islands).all()
+
+
+def test_a_small_tag_gets_a_segment_of_its_own():
+    photo = data.astronaut()[:448:2, :448:2].copy()
+    photo[190:212, 30:52] = 255, 255, 0
+    index = bl.BayLime(red_classifier()).prepare(photo).segments.index
+    on_tag = index == index[200, 40]
+    assert on_tag[190:212, 30:52].sum() > 0.9 * on_tag.sum() > 0.7 * 22**2
+
+
+@pytest.fixture(params=[1, 6, 7])
+def large_jpeg(request, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = request.param
+    Image.fromarray(data.astronaut()).resize((1003, 701)).save(tmp_path / "a.jpg", exif=exif)
+    return tmp_path / "a.jpg"
+
+
+@pytest.mark.parametrize(
+    ("first", "in_part"),
+    [
+        (T.Resize(36), True),
+        (T.Resize((40, 33), T.InterpolationMode.BICUBIC), True),
+        (T.Resize(36, T.InterpolationMode.NEAREST), False),
+        (T.Resize(100), False),
+        (T.CenterCrop(40), False),
+        (lambda image: image.resize((36, 36)), False),
+    ],
+)
+def test_large_jpegs_are_decoded_in_part_only_before_a_smooth_resize(large_jpeg, first, in_part):
+    transform = T.Compose([first, T.CenterCrop(32), T.ToTensor()])
+    x = bl.BayLime(bl.Classifier(RedDetector(), preprocess=transform)).prepare(large_jpeg).input
+    error = (x - transform(bl.read_image(large_jpeg))).abs().mean() * 255
+    assert 0 < error < 0.6 if in_part else error == 0
+
+
+def test_a_result_of_a_wholly_decoded_jpeg_is_extended_from_its_path(large_jpeg):
+    explainer = bl.BayLime(small_classifier())
+    whole = bl.read_image(large_jpeg)
+    for image in (whole, large_jpeg):
+        longer = explainer.extend(explainer.explain(image, n_samples=8), large_jpeg, 8)
+        expected = explainer.explain(image, n_samples=16)
+        torch.testing.assert_close(longer.samples.scores, expected.samples.scores)
+
+
+def test_a_transform_meets_its_constants_on_their_device(device):
+    mean = torch.full((3, 1, 1), 0.5, device=device)
+    model = bl.Classifier(RedDetector(), preprocess=lambda x: (x - mean) * 4)
+    x = bl.BayLime(model).prepare(tensor(PIXELS).to(device)).input
+    torch.testing.assert_close(x, (tensor(PIXELS) - 0.5) * 4)

@@ -92,7 +92,9 @@ def _behaves_otherwise(folder: Folder, explainer: BayLime) -> bool:
             if not note.still_true_of(Path(note.source)):
                 continue
             earlier = load(folder.result(note.name))
-            image = explainer.prepare(note.source, segments="grid")
+            image = explainer.prepare(
+                note.source, segments="grid", digest=earlier.settings.input_digest
+            )
         except ValueError:
             continue
         was = earlier.settings

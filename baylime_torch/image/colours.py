@@ -84,7 +84,7 @@ class Colours:
         elif len(colours) > 3:
             colours = torch.stack([group.mean(0) for group in colours.tensor_split(3)])
             colours = (colours - colours.min()) / (colours.max() - colours.min()).clamp_min(1e-12)
-        return (colours * 255).round().clamp(0, 255).byte().movedim(0, -1).contiguous()
+        return torch.stack((colours * 255).round_().clamp_(0, 255).byte().unbind(), -1)
 
 
 def _whole(levels: Tensor) -> bool:

@@ -1,14 +1,20 @@
 """From image files to the RGB picture that a viewer shows."""
 
+import functools
 import io
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from ..base.files import PathLike
 
 _MAX_FILE_BYTES = 2**31
+_MARGIN = 4
+Size = tuple[int, ...]
+Result = TypeVar("Result")
 
 
 def read_image(path: PathLike) -> Image.Image:
@@ -20,6 +26,11 @@ def read_image(path: PathLike) -> Image.Image:
         ValueError: The file is missing, damaged, too large, not an image, or ambiguous
             (several frames, float pixels, or 16 bits of which 12 or fewer are used).
     """
+    return read_with(path, as_viewed)
+
+
+def read_with(path: PathLike, decode: Callable[[Image.Image], Result]) -> Result:
+    """Open an image file and decode it, or raise a ValueError that names the cause."""
     file = Path(path).expanduser()
     try:
         if file.stat().st_size > _MAX_FILE_BYTES:
@@ -29,7 +40,7 @@ def read_image(path: PathLike) -> Image.Image:
             # A phone's MPO is one photo, followed by previews or depth maps.
             if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
                 raise ValueError("it has several frames or pages. Save the one to explain alone.")
-            return as_viewed(image)
+            return decode(image)
     except FileNotFoundError:
         cause = "no such file. Check the path."
     except IsADirectoryError:
@@ -47,6 +58,20 @@ def read_image(path: PathLike) -> Image.Image:
     raise ValueError(f"Cannot read {path}: {cause}")
 
 
+def as_resized(image: Image.Image, size: Callable[[int, int], Size], resample: int) -> Image.Image:
+    """Return `as_viewed(image)`. A large JPEG comes at `size(width, height)`, decoded in part.
+
+    The decoder's own averaging goes no further than four times that size.
+    """
+    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    whole = image.size
+    width, height = size(whole[1], whole[0])[::-1] if turned else size(*whole)
+    drafted = image.draft(None, (_MARGIN * width, _MARGIN * height))
+    if drafted and image.size != whole:
+        image = image.resize((width, height), resample, drafted[1])
+    return as_viewed(image)
+
+
 def as_viewed(image: Image.Image) -> Image.Image:
     """Return an upright 8-bit sRGB copy of a PIL image."""
     image = ImageOps.exif_transpose(image)
@@ -58,8 +83,8 @@ def as_viewed(image: Image.Image) -> Image.Image:
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if image.mode not in ("RGB", "CMYK", "L"):
         image = image.convert("RGBA" if alpha else "RGB").convert("RGB")
-    if profile:
-        image = _to_srgb(image, profile)
+    if profile and (to_srgb := _to_srgb(profile, image.mode)):
+        image = to_srgb.apply(image)
     if image.mode != "RGB":
         image = image.convert("RGB")
     if alpha:
@@ -84,11 +109,11 @@ def _from_16_bits(image: Image.Image) -> Image.Image:
     return grey
 
 
-def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+@functools.lru_cache(16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
     try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        srgb = ImageCms.createProfile("sRGB")
-        return ImageCms.profileToProfile(image, source, srgb, outputMode="RGB") or image
-    except (OSError, ImageCms.PyCMSError):
-        # Viewers ignore a profile that is broken or is for another colour space.
-        return image
+        source, srgb = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+        # Threads may share a transform that has no cache.
+        return ImageCms.buildTransform(source, srgb, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
+    except ImageCms.PyCMSError:
+        return None  # viewers ignore a profile that is broken or is for another colour space

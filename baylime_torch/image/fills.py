@@ -2,6 +2,7 @@
 
 import torch
 from numpy.typing import ArrayLike
+from scipy.fft import next_fast_len
 from torch import Tensor
 
 from ..base import limits
@@ -29,7 +30,7 @@ def make_fill(fill: FillLike, x: Tensor, segments: Segments, colours: Colours) -
                 f"The fill has shape {tuple(given.shape)} or holds NaN, but the model's input is "
                 f"{tuple(x.shape)}. Give a finite tensor of that shape, or one of {FILLS}."
             )
-        return given.to(x.dtype)
+        return given.to(x.dtype, copy=True)
     limits.one_of("fill", fill, FILLS)
     per_channel = (-1,) + (1,) * (x.ndim - 1)
     if fill == "mean":
@@ -47,11 +48,13 @@ def _haze(x: Tensor, segments: Segments, colours: Colours) -> Tensor:
     """Return the mean of blur and gray, with another brightness where that would hide nothing."""
     per_channel = (-1,) + (1,) * (x.ndim - 1)
     black, span = colours.black.view(per_channel), colours.matrix.sum(1).view(per_channel)
-    haze = (blur(x) + colours.gray.view(per_channel)) / 2
-    same = ((haze - x).abs() < _UNNOTICED * span.abs()).all(0)
+    haze = blur(x).add_(colours.gray.view(per_channel)).mul_(0.5)
+    same = (haze - x).div_(span).abs_().amax(0) < _UNNOTICED
     blind = segments.sum(same) > 0.75 * segments.areas
-    dark = segments.sum(((x - black) / span).mean(0)) < 0.25 * segments.areas
-    return haze + span * segments.paint((blind * torch.where(dark, _SHIFT, -_SHIFT)).float())
+    if not blind.any():
+        return haze
+    dark = segments.sum((x - black).div_(span).mean(0)) < 0.25 * segments.areas
+    return haze.addcmul_(span, segments.paint((blind * torch.where(dark, _SHIFT, -_SHIFT)).float()))
 
 
 def blur(x: Tensor) -> Tensor:
@@ -61,19 +64,16 @@ def blur(x: Tensor) -> Tensor:
     kernel reaches 3σ. It is applied by FFT, so the time does not grow with σ.
     """
     sigma = 10 * min(x.shape[-2:]) / 224
-    result = x.float()
-    for axis in range(1, x.ndim):
-        n = x.shape[axis]
-        radius = min(round(3 * sigma), n - 1)
-        if radius == 0:
-            continue
+    radii = [min(round(3 * sigma), n - 1) for n in x.shape[1:]]
+    # FFTs are slow at awkward lengths.
+    lengths = [next_fast_len(n + 2 * r, real=True) for n, r in zip(x.shape[1:], radii, strict=True)]
+    gain = torch.ones(())
+    for radius, length in zip(radii, lengths, strict=True):
         taps = (-0.5 * (torch.arange(-radius, radius + 1).float() / sigma) ** 2).softmax(0)
-        reflected = n - 1 - (n - 1 - torch.arange(-radius, n + radius).abs()).abs()
-        length = -(-len(reflected) // 32) * 32  # FFTs are slow at awkward lengths
-        kernel = torch.fft.rfft(taps, length)
-        channels = []
-        for channel in result.movedim(axis, -1):  # one at a time bounds the memory
-            spectrum = torch.fft.rfft(channel[..., reflected], length) * kernel
-            channels.append(torch.fft.irfft(spectrum, length)[..., 2 * radius : 2 * radius + n])
-        result = torch.stack(channels).movedim(-1, axis)
-    return result.contiguous()
+        gain = gain[..., None] * torch.fft.fft(taps, length)
+    gain = gain[..., : lengths[-1] // 2 + 1]
+    margins = [radius for radius in radii[::-1] for _ in "<>"]
+    kept = tuple(slice(2 * r, 2 * r + n) for n, r in zip(x.shape[1:], radii, strict=True))
+    padded = (torch.nn.functional.pad(c[None].float(), margins, "reflect")[0] for c in x)
+    spectra = (torch.fft.rfftn(channel, lengths) * gain for channel in padded)
+    return torch.stack([torch.fft.irfftn(spectrum, lengths)[kept] for spectrum in spectra])

@@ -12,6 +12,11 @@ from .fills import FillLike, make_fill
 from .segments import Segments
 
 
+def checksum(values: Tensor) -> str:
+    """Return the CRC-32 of a tensor's values as float32."""
+    return f"{zlib.crc32(values.float().contiguous().numpy().data):08x}"
+
+
 @dataclass(frozen=True, eq=False)
 class Crop:
     """How the image that the user gave became the model's input.
@@ -50,16 +55,15 @@ class MaskedImage:
     def with_fill(self, fill: FillLike) -> "MaskedImage":
         """Return this image with another fill."""
         values = make_fill(fill, self.input, self.segments, self.colours)
-        return replace(
-            self,
-            fill=torch.where(self.segments.index < 0, self.input, values),
-            fill_name=fill if isinstance(fill, str) else "custom",
-        )
+        if self.segments.index.min() < 0:
+            values = torch.where(self.segments.index < 0, self.input, values)
+        name = fill if isinstance(fill, str) else "custom"
+        return replace(self, fill=values.contiguous(), fill_name=name)
 
     def digest(self) -> str:
         """Return a checksum of the input and, unless it has a name, the fill."""
         parts = [self.input, self.fill] if self.fill_name == "custom" else [self.input]
-        return "".join(f"{zlib.crc32(p.float().contiguous().numpy().data):08x}" for p in parts)
+        return "".join(map(checksum, parts))
 
     def renderer(
         self, device: torch.device, dtype: torch.dtype, channels_last: bool

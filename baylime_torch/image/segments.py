@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from numbers import Integral
 
 import numpy as np
@@ -18,6 +19,7 @@ Photo = NDArray[np.uint8]
 SegmentsLike = int | str | Tensor | ArrayLike | Callable[[Photo], Tensor | ArrayLike] | None
 
 _WORKING_PIXELS = 2**17  # larger images are segmented at this size, and the labels enlarged
+_HALVED_FROM = 400  # pixels a segment, from which SLIC works at half the resolution
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +50,7 @@ class Segments:
 
     def paint(self, values: Tensor, outside: float = 0) -> Tensor:
         """Return a map in which each pixel has its segment's entry of the (S,) values."""
-        return torch.cat([values, values.new_tensor([outside])])[self.index]
+        return torch.cat([values, values.new_tensor([outside])]).take(self.index)
 
     def sum(self, values: Tensor) -> Tensor:
         """Return the (S,) float64 sums of a map over each segment."""
@@ -64,7 +66,7 @@ class Segments:
     @cached_property
     def areas(self) -> Tensor:
         """(S,) float64 pixel counts."""
-        return self.sum(torch.ones_like(self.index))
+        return torch.from_numpy(np.bincount(self.index.numpy().ravel() + 1)[1:]).double()
 
     @cached_property
     def centres(self) -> Tensor:
@@ -74,18 +76,44 @@ class Segments:
 
 
 def slic(photo: Photo, count: int) -> NDArray[np.integer]:
-    """Return about `count` SLIC superpixels."""
+    """Return SLIC superpixels: as a rule a few more than `count`."""
     from skimage import segmentation
 
     # Loose segments follow edges best, but fragments merge, so more are asked for. On fine
     # texture they merge into too few, and firmer ones are tried.
-    for compactness, surplus in ((5, 1.5), (10, 1.35), (20, 1.15), (200, 1.0)):
-        labels = segmentation.slic(
-            photo, round(count * surplus), compactness, sigma=min(photo.shape[:-1]) / 224
-        )
-        if 0.72 * count <= labels.max() <= 1.25 * count:
+    for compactness in (15, 40, 200):
+        labels = segmentation.slic(photo, round(1.6 * count), compactness, max_num_iter=2)
+        if labels.max() >= 0.72 * count:
             break
     return labels
+
+
+def _merged(labels: NDArray[np.integer], photo: Photo, count: int) -> NDArray[np.integer]:
+    """Return at most `count` segments, by joining the neighbours that are most alike.
+
+    The cost of a pair is Ward's: what joining it adds to the squared error of the colours.
+    """
+    while True:
+        areas = np.bincount(labels.ravel() + 1)[1:]
+        present, size = areas.nonzero()[0], len(areas)
+        if (excess := len(present) - count) <= 0:
+            return labels
+        sums = [np.bincount(labels.ravel() + 1, c)[1:] for c in photo.reshape(-1, 3).T]
+        colours = np.stack(sums, 1) / areas.clip(1)[:, None]
+        sides = [(v[:-1], v[1:]) for v in (labels.swapaxes(0, n) for n in range(labels.ndim))]
+        touching = [(a * size + b)[(a != b) & (a >= 0) & (b >= 0)] for a, b in sides]
+        a, b = np.divmod(np.unique(np.concatenate(touching), return_counts=True)[0], size)
+        cost = (((colours[a] - colours[b]) ** 2).sum(1) + 1) / (1 / areas[a] + 1 / areas[b])
+        # The islands of a region may have no neighbours.
+        pairs = np.c_[a, b][cost.argsort(kind="stable")].tolist() or pairwise(present)
+        into, joined = np.r_[:size, -1], set[int]()
+        for pair in pairs:
+            if joined.isdisjoint(pair):
+                joined.update(pair)
+                into[max(pair)] = min(pair)
+            if len(joined) == 2 * excess:
+                break
+        labels = into[labels]
 
 
 def grid(photo: Photo, count: int) -> NDArray[np.integer]:
@@ -142,8 +170,7 @@ def segment(photo: Tensor, spec: SegmentsLike, region: Tensor | ArrayLike | None
         raise ValueError("The region is empty. Give a map that is true where to explain.")
     if spec is None or isinstance(spec, str | Integral):
         name, count = parse_method(spec)  # type: ignore[arg-type]
-        found = Segments.from_labels(_run_method(name, count, photo, inside))
-        return Segments(found.index, torch.arange(len(found)))
+        return _run_method(name, count, photo, inside)
     given = spec(photo.numpy().copy()) if callable(spec) else spec
     labels = _checked_map(given, size, "label map")
     return Segments.from_labels(labels if inside is None else labels.where(inside, -1))
@@ -161,17 +188,34 @@ def _checked_map(values: Tensor | ArrayLike, size: tuple[int, ...], name: str) -
     return result.reshape(size).long()
 
 
-def _run_method(name: str, count: int, photo: Tensor, inside: Tensor | None) -> Tensor:
+def _run_method(name: str, count: int, photo: Tensor, inside: Tensor | None) -> Segments:
     if photo.ndim > 3 and name not in ("slic", "grid"):
         raise ValueError(f"{name} cannot segment a volume. Use 'slic' or 'grid'.")
-    labels = torch.full(photo.shape[:-1], -1)
-    box: tuple[slice, ...] = (slice(None),) * labels.ndim
+    index = np.full(photo.shape[:-1], -1)
+    box, asked = (slice(None),) * index.ndim, count
     if inside is not None:
         box = tuple(slice(at.min(), at.max() + 1) for at in inside.nonzero(as_tuple=True))
-        count = round(count / max(float(inside[box].double().mean()), 0.02))
-    size = labels[box].shape
-    step = 1 if name == "grid" else math.ceil((size.numel() / _WORKING_PIXELS) ** (1 / len(size)))
-    small = photo[box][(slice(None, None, step),) * len(size)].contiguous().numpy()
-    found = METHODS[name](small, count)
-    labels[box] = torch.from_numpy(found[np.ix_(*(np.arange(n) // step for n in size))])
-    return labels if inside is None else labels.where(inside, -1)
+        asked = round(count / max(float(inside[box].double().mean()), 0.02))
+    size, pixels = index[box].shape, index[box].size
+    step = 1 if name == "grid" else math.ceil((pixels / _WORKING_PIXELS) ** (1 / index.ndim))
+    if name == "slic" and pixels >= _HALVED_FROM * asked:
+        step = max(step, 2)
+    small = _shrunk(photo[box], step).round().byte().numpy()
+    labels = METHODS[name](small, asked).astype(int)
+    if inside is not None:
+        labels[_shrunk(inside[box][..., None], step)[..., 0].numpy() == 0] = -1
+    labels = _merged(labels, small, count) if name == "slic" else labels
+    present = np.bincount(labels.ravel() + 1)[1:] > 0
+    limits.check_segments(present.sum())
+    labels = np.r_[present.cumsum() - 1, -1][labels]
+    for axis, n in enumerate(size):
+        labels = labels.take(np.arange(n) // step, axis)
+    index[box] = labels if inside is None else np.where(inside[box].numpy(), labels, -1)
+    return Segments(torch.from_numpy(index), torch.arange(present.sum()))
+
+
+def _shrunk(values: Tensor, step: int) -> Tensor:
+    """Return the means of a (…, C) array over blocks with a side of `step`."""
+    pool = torch.nn.functional.avg_pool2d if values.ndim == 3 else torch.nn.functional.avg_pool3d
+    kernel = [min(step, n) for n in values.shape[:-1]]
+    return pool(values.movedim(-1, 0).float(), kernel, ceil_mode=True).movedim(0, -1)

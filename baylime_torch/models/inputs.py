@@ -1,5 +1,6 @@
 """From what the user calls an image to the tensor that the model takes."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -16,10 +17,11 @@ from ..base import limits
 from ..base.files import PathLike
 from ..image.arrays import as_tensor, channels_first
 from ..image.colours import Colours
-from ..image.decode import as_viewed, read_image
-from ..image.masked import Crop
+from ..image.decode import as_viewed, read_image, read_with
+from ..image.masked import Crop, checksum
 from .classifier import Classifier
 from .state import first_convolution
+from .transforms import accelerator_of, decoder_for
 
 ImageLike = PathLike | Image.Image | Tensor | ArrayLike
 # Turns (C, H, W) pixels, uint8 or from 0 to 1, into the argument of a `preprocess`.
@@ -32,12 +34,24 @@ class Preprocessor:
     def __init__(self, model: Classifier, bare: bool) -> None:
         self._preprocess = model.preprocess
         self._bare = bare
+        self._decode = decoder_for(model.preprocess)
+        self._device = accelerator_of(model.preprocess)
+        self._default = torch.get_default_device()
         self._channels, self._dims = first_convolution(model.net)
         self._known: dict[object, Colours | None] = {}
         self._lock = threading.Lock()
 
-    def __call__(self, image: ImageLike, preprocessed: bool) -> tuple[Tensor, Colours, Crop | None]:
-        """Return the (C, …) input, its colour map, and the crop if one was made here."""
+    def __call__(
+        self, image: ImageLike, preprocessed: bool, digest: str = ""
+    ) -> tuple[Tensor, Colours, Crop | None]:
+        """Return the (C, …) input, its colour map, and the crop if one was made here.
+
+        With the `digest` of an earlier input, a large JPEG is decoded as far as it was then.
+        """
+        if digest and isinstance(image, str | os.PathLike):
+            made = self(image, preprocessed)
+            same = digest.startswith(checksum(made[0]))
+            return made if same else self(read_image(image), preprocessed)
         is_picture = isinstance(image, str | os.PathLike | Image.Image)
         if is_picture and (self._bare or preprocessed):
             raise ValueError(
@@ -47,8 +61,11 @@ class Preprocessor:
         if isinstance(image, Image.Image) and image.mode == "RGBA" and self._channels == 4:
             pixels = _from_pil(image)
         elif is_picture:
-            picture = as_viewed(image) if isinstance(image, Image.Image) else read_image(image)  # type: ignore[arg-type]
-            pixels = _from_pil(picture)
+            pixels = _from_pil(
+                as_viewed(image)
+                if isinstance(image, Image.Image)
+                else read_with(image, self._decode)  # type: ignore[arg-type]
+            )
         else:
             pixels = channels_first(image, self._channels, self._dims)  # type: ignore[arg-type]
             if pixels.dtype == torch.float64 and not isinstance(image, Tensor):
@@ -123,7 +140,9 @@ class Preprocessor:
 
     def _run(self, form: Form, pixels: Tensor) -> Tensor:
         assert self._preprocess is not None
-        result = self._preprocess(form(pixels))
+        given = form(pixels)
+        with self._default if self._default.type != "cpu" else contextlib.nullcontext():
+            result = self._preprocess(given.to(self._device) if torch.is_tensor(given) else given)
         if isinstance(result, Mapping) and "pixel_values" in result:  # a Hugging Face processor
             result = result["pixel_values"][0]
         if isinstance(result, Image.Image):
@@ -186,7 +205,7 @@ def _checked(x: Tensor) -> Tensor:
             f"The model's input would be {x.dtype}. Give a preprocessed float tensor, or use "
             "Classifier(net, preprocess=...) with a transform that returns floats."
         )
-    if not x.isfinite().all():
+    if not torch.stack(x.aminmax()).isfinite().all():
         raise ValueError("The image holds NaN or infinity. Replace them, as with nan_to_num().")
     return as_tensor(x).clone(memory_format=torch.contiguous_format)
 
