@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .frontends.points import explain_point as explain_point
     from .frontends.texts import explain_text as explain_text
     from .frontends.triggers import find_trigger as find_trigger
-    from .games.session import Top as Top
+    from .games.targets import Top as Top
     from .image.decode import read_image as read_image
     from .models.classifier import Classifier as Classifier
     from .models.zoo import load_classifier as load_classifier
@@ -31,7 +31,7 @@ _HOMES = {
     "Explanation": "results.explanation",
     "Prior": "bayes.prior",
     "Tolerance": "bayes.stopping",
-    "Top": "games.session",
+    "Top": "games.targets",
     "TopSettled": "bayes.stopping",
     "evaluate": "evaluation",
     "explain_many": "audit.many",

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, overload
 
 import numpy as np
@@ -11,16 +11,18 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .base import defaults, limits
-from .base.progress import progress_bar
+from .base.devices import on_cpu
+from .base.errors import ChangedError
 from .bayes.estimators import choose_estimator
 from .bayes.samples import Samples
 from .bayes.stopping import FIRST_COUNT, StoppingRule, next_count
 from .games.designs import paired_masks, random_masks
-from .games.session import Session, Top
+from .games.images import ImageGame
+from .games.targets import Classes, Top
 from .image.fills import FillLike
 from .image.masked import MaskedImage
 from .image.segments import SegmentsLike, segment
-from .models.classifier import Classifier
+from .models.classifier import Bare, Classifier
 from .models.inputs import ImageLike, Preprocessor
 from .models.readout import Readout
 from .models.runner import Runner
@@ -35,10 +37,13 @@ Target = int | str | None
 Targets = list[Any] | tuple[Any, ...] | range | Top
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class BayLime:
     """Explains one model's predictions. The model and torch's global state are left as found.
 
-    Args:
+    It is frozen. `dataclasses.replace` makes a variant, which shares the model's tuned copies.
+
+    Attributes:
         model: A `Classifier`, or a bare `nn.Module`, function or ONNX Runtime session from a
             preprocessed float batch (N, C, H, W) to class scores.
         prior: "auto" (Grad-CAM where it can be had), None, "gradcam", "integrated_gradients",
@@ -50,7 +55,7 @@ class BayLime:
         kernel_width: How fast a mask's weight falls as it hides more.
         estimator: "proxy", "linear" (the BayLIME paper's), or "auto": the proxy unless a
             `Prior` gives a precision.
-        device: By default a GPU, if there is one.
+        device: Used, or else the call fails. By default a GPU, if the model can run on one.
         precision: "auto", "float32", "float16" or "bfloat16", for a private copy of the model.
             A copy that disagrees with the model gives way to float32, then to the model itself.
         batch_size: By default chosen from the device and the image. Halved if memory runs out.
@@ -58,34 +63,52 @@ class BayLime:
         progress: Show a bar during long work. None shows one in terminals and notebooks.
     """
 
-    def __init__(
-        self,
-        model: Any,
-        *,
-        prior: PriorLike = "auto",
-        fill: FillLike = defaults.FILL,
-        output: str = "probability",
-        kernel_width: float = defaults.KERNEL_WIDTH,
-        estimator: str = "auto",
-        device: str | torch.device | None = None,
-        precision: str = "auto",
-        batch_size: int | None = None,
-        compile: bool = False,
-        progress: bool | None = None,
-    ) -> None:
-        check_prior(prior)
-        limits.one_of("output", output, defaults.OUTPUTS)
-        limits.one_of("estimator", estimator, defaults.ESTIMATORS)
-        if isinstance(fill, str):
-            limits.one_of("fill", fill, defaults.FILLS)
-        if batch_size is not None:
-            batch_size = limits.whole_number("batch_size", batch_size, 1, limits.MAX_SAMPLES)
-        self.model = model if isinstance(model, Classifier) else Classifier(model)
-        self.prior, self.fill, self.output, self.estimator = prior, fill, output, estimator
-        self.kernel_width = limits.check_kernel_width(kernel_width)
-        self.batch_size, self.progress = batch_size, progress
-        self.runner = Runner(self.model, device, precision, compile)
-        self._preprocess = Preprocessor(self.model, bare=model is not self.model)
+    model: Any
+    _: KW_ONLY
+    prior: PriorLike = "auto"
+    fill: FillLike = defaults.FILL
+    output: str = "probability"
+    kernel_width: float = defaults.KERNEL_WIDTH
+    estimator: str = "auto"
+    device: str | torch.device | None = None
+    precision: str = "auto"
+    batch_size: int | None = None
+    compile: bool = False
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_prior(self.prior)
+        limits.one_of("output", self.output, defaults.OUTPUTS)
+        limits.one_of("estimator", self.estimator, defaults.ESTIMATORS)
+        if isinstance(self.fill, str):
+            limits.one_of("fill", self.fill, defaults.FILLS)
+        model = self.model if isinstance(self.model, Classifier) else Bare(self.model)
+        self._runner: Runner
+        self._preprocess: Preprocessor
+        vars(self).update(
+            model=model,
+            kernel_width=limits.check_kernel_width(self.kernel_width),
+            _runner=Runner(model, self.device, self.precision, self.batch_size, self.compile),
+            _preprocess=Preprocessor(model, bare=isinstance(model, Bare)),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    @property
+    def runs_on(self) -> torch.device:
+        """The device that the model is meant to run on."""
+        return self._runner.device
+
+    @on_cpu()
+    def weights_digest(self) -> str:
+        """Return the checksum of the model's weights, as in `Settings`."""
+        with self._runner.active():
+            return self._runner.weights_digest()
 
     @overload
     def explain(
@@ -97,7 +120,8 @@ class BayLime:
         self, image: ImageLike | MaskedImage, *, target: Targets, **options: Any
     ) -> list[Explanation]: ...
 
-    def explain(  # type: ignore[misc]
+    @on_cpu()  # type: ignore[misc]
+    def explain(
         self,
         image: ImageLike | MaskedImage,
         *,
@@ -108,10 +132,10 @@ class BayLime:
         prior: PriorLike = SAME,
         region: Tensor | ArrayLike | None = None,
         until: StoppingRule | None = None,
-        max_samples: int = defaults.MAX_SAMPLES,
+        max_samples: int = defaults.SAMPLES_CAP,
         preprocessed: bool = False,
     ) -> Explanation | list[Explanation]:
-        """Return the explanation of one class, or a list of them for several.
+        """Return the `Explanation` of one class, or a list of them for several.
 
         Args:
             image: A path, PIL image or array for a `Classifier`; the preprocessed (C, H, W)
@@ -137,12 +161,13 @@ class BayLime:
         several = isinstance(target, list | tuple | range | Top)
         masked = self.prepare(image, segments=segments, region=region, preprocessed=preprocessed)
         targets: Any = target if several else [target]
-        with self._recording(masked, targets, n_samples, seed, prior) as (session, records):
+        with self._recording(masked, targets, n_samples, seed, prior) as (game, records):
             results = [Explanation.fit(record) for record in records]
             if until is not None:
-                results = self._sample_until(session, results, until, max_samples)
+                results = self._sample_until(game, results, until, max_samples)
         return results if several else results[0]
 
+    @on_cpu()
     def prepare(
         self,
         image: ImageLike | MaskedImage,
@@ -166,6 +191,7 @@ class BayLime:
         unfilled = MaskedImage(x, photo, colours, segment(photo, segments, region), x, "", crop)
         return unfilled.with_fill(self.fill)
 
+    @on_cpu()
     def record(
         self,
         image: MaskedImage,
@@ -177,6 +203,7 @@ class BayLime:
         with self._recording(image, targets, n_samples, seed, SAME) as (_, records):
             return records
 
+    @on_cpu()
     def extend(
         self,
         explanation: Explanation,
@@ -184,10 +211,10 @@ class BayLime:
         n_samples: int | None = None,
         *,
         until: StoppingRule | None = None,
-        max_samples: int = defaults.MAX_SAMPLES,
+        max_samples: int = defaults.SAMPLES_CAP,
         preprocessed: bool = False,
     ) -> Explanation:
-        """Return an explanation with more samples. No model call is repeated.
+        """Return an explanation with more samples. Eight old masks are asked again, as a check.
 
         Args:
             explanation: Made with this model. Its own fill, prior and kernel are kept.
@@ -209,28 +236,41 @@ class BayLime:
         if was.fill not in ("custom", masked.fill_name):
             masked = masked.with_fill(was.fill)
         if masked.digest() != was.input_digest:
-            raise ValueError(
+            raise ChangedError(
                 "The image, its preprocessing or the custom fill differs from the explanation's. "
                 "Give the same ones, or explain anew."
             )
-        with self.runner.active(was.seed):
-            if self.runner.weights_digest != was.weights_digest:
-                raise ValueError(
+        with self._runner.active(was.seed):
+            if self._runner.weights_digest() != was.weights_digest:
+                raise ChangedError(
                     "The model's weights or extra arguments differ from those that were "
                     "explained. Explain anew."
                 )
-            session = Session.resume(
-                self.runner,
-                masked,
-                [explanation.target],
-                Readout(was.task, was.returns),
-                was.precision if was.tuned else None,
-                self.batch_size,
+            game = ImageGame(self._runner, masked)
+            classes = Classes(self.model, Readout(was.task, was.returns), (explanation.target,))
+            precision = was.precision if was.tuned else None
+            game.resume(classes, explanation.samples, precision, was.batch_size == 1)
+            explanation = replace(
+                explanation, model_calls=explanation.model_calls + game.ledger.calls
             )
-            results = self._grow(session, [explanation], total) if added else [explanation]
+            results = self._grow(game, [explanation], total) if added else [explanation]
             if until is not None:
-                results = self._sample_until(session, results, until, max_samples)
+                results = self._sample_until(game, results, until, max_samples)
         return results[0]
+
+    @contextlib.contextmanager
+    def playing(
+        self,
+        image: MaskedImage,
+        targets: Sequence[object] | Top = (None,),
+        seed: int = 0,
+        masks: Tensor | None = None,
+    ) -> Iterator[ImageGame]:
+        """Yield the game of one image, which begins with `masks`, if they are known."""
+        with on_cpu(), self._runner.active(seed):
+            game = ImageGame(self._runner, image)
+            game.start(targets, masks)
+            yield game
 
     @contextlib.contextmanager
     def _recording(
@@ -240,8 +280,8 @@ class BayLime:
         n_samples: int,
         seed: int,
         prior: PriorLike,
-    ) -> Iterator[tuple[Session, list[Record]]]:
-        """Yield a record for each target, and the session, still open, that made them."""
+    ) -> Iterator[tuple[ImageGame, list[Record]]]:
+        """Yield a record for each target, and the game, still open, that made them."""
         n_samples = limits.check_samples(n_samples, len(image.segments))
         seed = limits.check_seed(seed)
         prior = self.prior if prior is SAME else prior
@@ -249,17 +289,19 @@ class BayLime:
         estimator = choose_estimator(self.estimator, prior)
         design = "paired" if estimator == "proxy" else "random"
         masks = _DESIGNS[design](n_samples, len(image.segments), seed)
-        with self.runner.active(seed):
-            session = Session.start(self.runner, image, targets, self.batch_size, masks)
-            priors = [compute_prior(prior, session, target) for target in session.targets]
-            scores = self._score(session, masks)
-            regression = session.readout.task == "regression"
+        with self.playing(image, targets, seed, masks) as game:
+            readout, indices = game.classes.readout, game.classes.indices
+            priors = [compute_prior(prior, game, at) for at in range(len(indices))]
+            scores = game.scores(masks, progress=self.progress)
+            if self.output == "probability":
+                readout.refuse_measurement(self.model, scores[:, 0], indices[0])
+            regression = readout.task == "regression"
             settings = Settings(
                 model=self.model.name,
-                weights_digest=self.runner.weights_digest,
+                weights_digest=self._runner.weights_digest(),
                 input_digest=image.digest(),
-                task=session.readout.task,
-                returns=session.readout.returns,
+                task=readout.task,
+                returns=readout.returns,
                 output="value" if regression else self.output,
                 fill=image.fill_name,
                 kernel_width=self.kernel_width,
@@ -267,55 +309,54 @@ class BayLime:
                 design=design,
                 seed=seed,
                 versions=dict(library_versions()),
-                **_run_settings(session, n_samples),
+                n_samples=n_samples,
+                stopped="n_samples",
+                **game.outcome(),
             )
-            prediction = session.prediction if regression else session.prediction.sigmoid()
+            prediction = game.whole if regression else game.whole.sigmoid()
+            names = readout.class_names(self.model)
             records = [
                 Record(
                     target=target,
-                    label=session.names[target],
+                    label=names[target],
                     prediction=float(prediction[target]),
                     photo=image.photo,
                     partition=image.segments,
                     samples=Samples(masks, column.contiguous(), settings.output == "probability"),
                     prior=resolved,
-                    model_calls=session.calls,
+                    model_calls=game.ledger.calls,
                     settings=settings,
                 )
-                for target, column, resolved in zip(session.targets, scores.T, priors, strict=True)
+                for target, column, resolved in zip(indices, scores.T, priors, strict=True)
             ]
-            yield session, records
+            yield game, records
 
-    def _score(self, session: Session, masks: Tensor) -> Tensor:
-        with progress_bar(len(masks), "masks", self.progress) as bar:
-            session.advance = bar.update
-            return session.scores(masks)
-
-    def _grow(self, session: Session, results: list[Explanation], total: int) -> list[Explanation]:
+    def _grow(self, game: ImageGame, results: list[Explanation], total: int) -> list[Explanation]:
         """Return the explanations with the next masks of their design, up to `total` in all."""
-        was, calls = results[0].settings, session.calls
+        was, calls = results[0].settings, game.ledger.calls
         masks = _DESIGNS[was.design](total, len(results[0].partition), was.seed)[was.n_samples :]
-        scores = self._score(session, masks)
+        scores, outcome = game.scores(masks, progress=self.progress), game.outcome()
+        outcome["notes"] = tuple(dict.fromkeys(was.notes + outcome["notes"]))
         grown = (
             replace(
                 result,
                 samples=result.samples.extended(masks, column),
-                model_calls=result.model_calls + session.calls - calls,
-                settings=replace(was, **_run_settings(session, total)),
+                model_calls=result.model_calls + game.ledger.calls - calls,
+                settings=replace(was, n_samples=total, stopped="n_samples", **outcome),
             )
             for result, column in zip(results, scores.T, strict=True)
         )
         return [Explanation.fit(record) for record in grown]
 
     def _sample_until(
-        self, session: Session, results: list[Explanation], rule: StoppingRule, cap: int
+        self, game: ImageGame, results: list[Explanation], rule: StoppingRule, cap: int
     ) -> list[Explanation]:
         cap = min(cap, limits.most_samples(len(results[0].partition)))
         while not (met := all(rule.met(result.posterior) for result in results)):
             count = results[0].settings.n_samples
             if count >= cap:
                 break
-            results = self._grow(session, results, min(cap, next_count(count)))
+            results = self._grow(game, results, min(cap, next_count(count)))
         stopped = rule.reason if met else "cap"
         return [replace(r, settings=replace(r.settings, stopped=stopped)) for r in results]
 
@@ -323,19 +364,6 @@ class BayLime:
 def as_explainer(model: Any) -> BayLime:
     """Return a `BayLime` as it is, and a default one for any model."""
     return model if isinstance(model, BayLime) else BayLime(model)
-
-
-def _run_settings(session: Session, n_samples: int) -> dict[str, Any]:
-    forward = session.forward
-    return {
-        "n_samples": n_samples,
-        "stopped": "n_samples",
-        "device": str(forward.device),
-        "precision": forward.precision,
-        "tuned": forward.tuned,
-        "compiled": forward.compiled,
-        "batch_size": session.batch_size,
-    }
 
 
 def _check_rule(rule: object, n_samples: int, cap: int) -> None:

@@ -9,9 +9,9 @@ from torch import nn
 from toys import RedDetector, cells, noise, picture, quick, seeded, tensor
 
 import baylime_torch as bl
+from baylime_torch.base import devices
 from baylime_torch.models import runner
 from baylime_torch.models.fold import fold_batch_norms
-from baylime_torch.models.state import weights_digest
 
 
 class Flow(nn.Module):
@@ -44,7 +44,7 @@ def norms(net):
         (lambda: Flow(lambda m, x: m.norm(m.conv(x)) + m.conv(-x)), 1),
         (lambda: Flow(lambda m, x: m.norm(m.conv(x)) + m.norm(x)), 1),
         (lambda: Flow(lambda m, x: m.norm(m.conv(x)) * m.conv.weight.sum()), 1),
-        (lambda: Flow(lambda m, x: m.norm(m.conv(x)) if x.sum() > 0 else m.conv(x)), 1),
+        (lambda: Flow(lambda m, x: m.norm(m.conv(x)) if x.sum() > 0 else m.conv(x)), 2),
         (with_hook, 1),
         (lambda: timm.create_model("test_resnet"), 0),
         (lambda: timm.create_model("test_efficientnet"), 0),
@@ -57,16 +57,16 @@ def test_batch_norm_is_folded_where_that_is_exact(build, left):
             stats = 0.5 + noise(3, module.num_features, seed=seed)
             module.running_mean, module.running_var, module.weight.data = stats
     folded = copy.deepcopy(net)
-    fold_batch_norms(folded)
-    assert norms(folded) == left
     x = noise(2, 3, 32, 32)
+    fold_batch_norms(folded, lambda: folded(x))
+    assert norms(folded) == left
     torch.testing.assert_close(folded(x), net(x), atol=1e-4, rtol=1e-4)
 
 
 @pytest.fixture
 def half_everywhere(monkeypatch):
     monkeypatch.setattr(runner, "_SMALL_MODEL", 0)
-    monkeypatch.setattr(runner, "cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr(devices, "cpu_has_bfloat16", lambda: True)
 
 
 def test_half_precision_is_used_where_it_agrees(half_everywhere, device):
@@ -77,7 +77,7 @@ def test_half_precision_is_used_where_it_agrees(half_everywhere, device):
 
 
 def test_bfloat16_needs_the_hardware(half_everywhere, monkeypatch):
-    monkeypatch.setattr(runner, "cpu_has_bfloat16", lambda: False)
+    monkeypatch.setattr(devices, "cpu_has_bfloat16", lambda: False)
     assert quick(RedDetector(), device="cpu").settings.precision == "float32"
 
 
@@ -129,7 +129,7 @@ def test_the_next_explanation_follows_a_changed_model(change, device):
 def test_digest_depends_on_content_alone(device):
     net = seeded(lambda: timm.create_model("test_resnet"))
     moved = copy.deepcopy(net).to(device, memory_format=torch.channels_last)
-    assert weights_digest(moved) == weights_digest(net)
+    assert bl.BayLime(moved).weights_digest() == bl.BayLime(net).weights_digest()
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,6 @@ from PIL import Image
 
 import baylime_torch as bl
 from baylime_torch.audit import command, saving
-from baylime_torch.models.runner import Runner
 
 
 @pytest.fixture(autouse=True)
@@ -236,11 +235,11 @@ def test_a_log_gets_the_time_left(monkeypatch):
 
 def test_only_long_runs_are_compiled(monkeypatch):
     small, large = (bl.BayLime(torch.nn.Linear(n, n, device="meta")) for n in (10, 4000))
-    monkeypatch.setattr(Runner, "device", torch.device("cpu"))
+    monkeypatch.setattr(bl.BayLime, "runs_on", torch.device("cpu"))
     assert saving.compiling_pays(large, 5000, 1000)
     assert not saving.compiling_pays(large, 100, 1000)
     assert not saving.compiling_pays(small, 5000, 1000)
-    monkeypatch.setattr(Runner, "device", torch.device("cuda"))
+    monkeypatch.setattr(bl.BayLime, "runs_on", torch.device("cuda"))
     assert saving.compiling_pays(small, 5000, 1000)
     assert not saving.compiling_pays(large, 100, 1000)
 

@@ -17,8 +17,9 @@ from sklearn.linear_model import Lasso, LinearRegression
 from sklearn.metrics import pairwise_distances
 from toys import cells, noise
 
+from baylime_torch.bayes import selection
 from baylime_torch.bayes.population import Population
-from baylime_torch.compat import fitting, lime_image
+from baylime_torch.compat import lime_image, queries
 from baylime_torch.compat.wrappers.scikit_image import SegmentationAlgorithm
 
 GRID = cells(12, 3).numpy()
@@ -156,7 +157,7 @@ def test_selection_matches_lime_where_segments_are_correlated(method):
         y = 1e3 * ALL_MASKS @ slopes.numpy()
         base = lime_base.LimeBase(None)
         expected = base.feature_selection(ALL_MASKS, y, 1e3 * weights, count, method)
-        assert fitting.select(slopes, gram, method, count).tolist() == sorted(expected)
+        assert selection.select(slopes, gram, method, count).tolist() == sorted(expected)
 
 
 def test_is_more_accurate_than_lime():
@@ -213,7 +214,7 @@ def test_other_kernels_converge_too(options):
 )
 def test_distances_are_those_of_scikit_learn(metric):
     expected = pairwise_distances(ALL_MASKS, ALL_MASKS[:1], metric=metric).ravel()
-    found = fitting.distances(torch.from_numpy(ALL_MASKS).bool(), metric)
+    found = queries.distances(torch.from_numpy(ALL_MASKS).bool(), metric)
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 

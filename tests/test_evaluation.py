@@ -15,7 +15,7 @@ import baylime_torch as bl
 from baylime_torch.cli import main
 from baylime_torch.evaluation import Evaluation, Row, evaluate, peers, run
 from baylime_torch.evaluation.summary import mean_interval
-from baylime_torch.metrics.game import playing
+from baylime_torch.metrics.removals import Removals
 
 PICTURES = [toys.picture(cell, seed=cell) for cell in (5, 6, 10)]
 GAP = "insertion_minus_deletion"
@@ -30,8 +30,10 @@ def compare(*explainers, model=None, images=PICTURES, **options):
 
 def weights(name, net, image, budget=64, **options):
     explainer = bl.BayLime(net, fill="gray", **options)
-    with playing(explainer, explainer.prepare(image, segments=toys.cells()), 1) as game:
-        return run._timed(peers.PEERS[name], peers.Job(explainer, game, budget, 0))[0]
+    with explainer.playing(explainer.prepare(image, segments=toys.cells()), [1]) as game:
+        return run._timed(
+            peers.PEERS[name], peers.Job(explainer, Removals(game, explainer.output), budget, 0)
+        )[0]
 
 
 def test_every_explainer_finds_the_planted_cell_within_the_budget(device):

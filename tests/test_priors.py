@@ -12,7 +12,6 @@ from torchvision import transforms as T
 from toys import RedDetector, cells, noise, picture, quick, seeded, tensor
 
 import baylime_torch as bl
-from baylime_torch.games.session import Session
 from baylime_torch.priors import gradients
 
 SMALL = {"num_classes": 5}
@@ -55,9 +54,8 @@ FAMILIES = {
 
 def cam_of(net, x, target):
     explainer = bl.BayLime(net)
-    with explainer.runner.active():
-        session = Session.start(explainer.runner, explainer.prepare(x, segments=4), [target])
-        return gradients.gradcam_layer(session, target), gradients.gradcam(session, target)
+    with explainer.playing(explainer.prepare(x, segments=4), [target]) as game:
+        return gradients.gradcam_layer(game), gradients.gradcam(game, 0)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -8,7 +8,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +66,8 @@ def audit(request: Request, explainer: BayLime, rank: Rank, echo: Callable[[str]
     litter = folder.partial_files()
     work = sort_out(folder, request.items[rank.index :: rank.size])
     say(_plan(request, work, rank, run["options"]["compile"], folder))
-    if not few:
-        explainer.progress = False  # the bar counts images, not masks
+    progress = explainer.progress if few else False  # the bar then counts images, not masks
+    explainer = replace(explainer, compile=run["options"]["compile"], progress=progress)
 
     @functools.cache
     def claim() -> None:
@@ -132,7 +132,7 @@ def _open(
         share = math.ceil(len(request.items) / rank.size)  # of the whole, so that all ranks agree
         earlier = (run["identity"]["compile"] for run in folder.read_all("run"))
         options["compile"] = next(earlier, compiling_pays(explainer, share, options["samples"]))
-    explainer.runner.compile = identity["compile"] = options["compile"]
+    identity["compile"] = options["compile"]
     return folder, {"identity": identity, "options": options}
 
 

@@ -27,7 +27,7 @@ def overlap(
     items: Iterable[T],
     before: Callable[[T], Any],
     model: Callable[[T, Any], Any],
-    after: Callable[[T, Any], Any],
+    after: Callable[[T, Any], Any] | None,
     workers: int,
 ) -> Generator[tuple[T, Future[Any]], None, None]:
     """Yield each item, in order, with the future that holds its result or its error.
@@ -51,10 +51,14 @@ def overlap(
             if not ahead:
                 break
             item, ready = ahead.popleft()
+            future: Future[Any] = Future()
             try:
-                future = late.submit(after, item, model(item, ready.result()))
+                result = model(item, ready.result())
+                if after is None:
+                    future.set_result(result)
+                else:
+                    future = late.submit(after, item, result)
             except Exception as error:
-                future = Future()
                 future.set_exception(error)
             behind.append((item, future))
             while behind and (behind[0][1].done() or len(behind) > depth):

@@ -1,17 +1,14 @@
 """Comparing a run with what its folder already holds."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors
-from scipy.special import expit, logit
 
+from ..base.errors import ChangedError
 from ..explainer import BayLime
-from ..games.session import Session
 from ..results.explanation import load
 from ..results.record import library_versions
 from .folder import Folder, key
@@ -19,7 +16,6 @@ from .sources import Item, full_name
 
 # Files count by their content, and the others do not bear on a result.
 _NOT_COMPARED = ("weights", "labels", "device", "progress")
-_ROUNDING = 0.05  # between two kinds of GPU, in log-odds or as a share of a value
 _IN_WORDS = {
     "weights": "other model weights",
     "labels": "other class names",
@@ -44,11 +40,9 @@ class Work:
 
 def identity_of(explainer: BayLime, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return what all results in one folder must share."""
-    with explainer.runner.active():
-        weights = explainer.runner.weights_digest
     return {name: value for name, value in options.items() if name not in _NOT_COMPARED} | {
-        "device": explainer.runner.device.type,
-        "weights": weights,
+        "device": explainer.runs_on.type,
+        "weights": explainer.weights_digest(),
         "labels": key(repr(explainer.model.labels)),
         "task": explainer.model.task,
         "returns": explainer.model.returns,
@@ -91,22 +85,12 @@ def _behaves_otherwise(folder: Folder, explainer: BayLime) -> bool:
         try:
             if not note.still_true_of(Path(note.source)):
                 continue
-            earlier = load(folder.result(note.name))
-            image = explainer.prepare(
-                note.source, segments="grid", digest=earlier.settings.input_digest
-            )
+            explainer.extend(load(folder.result(note.name)), note.source, 0)
+        except ChangedError:
+            return True
         except ValueError:
             continue
-        was = earlier.settings
-        if image.digest() != was.input_digest:
-            return True
-        with explainer.runner.active(was.seed):
-            session = Session.start(explainer.runner, image, [earlier.target])
-        then, now = earlier.prediction, float(session.prediction[earlier.target])
-        if was.task == "regression":
-            return not math.isclose(then, now, rel_tol=_ROUNDING)
-        log_odds = logit(np.clip([then, expit(now)], 1e-12, 1 - 1e-12))
-        return bool(np.ptp(log_odds) > _ROUNDING)
+        break
     return False
 
 

@@ -26,7 +26,7 @@ _CPU_CALLS_TIMES_PARAMETERS = 10**13
 
 def compiling_pays(explainer: BayLime, images: int, n_samples: int) -> bool:
     """Whether to compile for so many images. It is never timed, so that all processes agree."""
-    device, net = explainer.runner.device, explainer.runner.net
+    device, net = explainer.runs_on, explainer.model.net
     if not isinstance(net, torch.nn.Module):
         return False
     calls = images * n_samples

@@ -2,7 +2,7 @@
 
 MODEL = "timm:resnet50.tv_in1k"
 SAMPLES = 512
-MAX_SAMPLES = 4096  # where sampling until a rule is met gives up
+SAMPLES_CAP = 4096  # where sampling until a rule is met gives up
 SEGMENTS = 60
 KERNEL_WIDTH = 0.25
 FILL = "haze"

@@ -5,7 +5,6 @@ import time
 from PIL import Image
 
 from ..explainer import BayLime, Target
-from ..games.session import Session
 from ..image.masked import MaskedImage
 from ..image.segments import SegmentsLike
 from ..priors.gradients import NoGradientError, gradcam_layer
@@ -20,25 +19,23 @@ def diagnose(
 ) -> dict[str, str]:
     """Return named lines of text about the model, its input and output, and its speed."""
     image = explainer.prepare(picture, segments=segments)
-    with explainer.runner.active():
-        session = Session.start(explainer.runner, image, [target], explainer.batch_size)
+    with explainer.playing(image, [target]) as game:
         try:
-            layer = gradcam_layer(session, session.targets[0])
+            layer = gradcam_layer(game)
             cam = f"{layer.name} ({' x '.join(map(str, layer.grid))})"
         except (NoLayerError, NoGradientError) as error:
             cam = f"none. {error}"
-    few = min(n_samples, max(16, session.batch_size))
+    names = game.classes.readout.class_names(explainer.model)
+    few = min(n_samples, max(16, game.fastest.rows_at_once))
     settings = explainer.record(image, [target], few)[0].settings  # also warms everything up
     regression = settings.task == "regression"
-    values = session.prediction if regression else session.prediction.sigmoid()
+    values = game.whole if regression else game.whole.sigmoid()
     best = values.argsort(descending=True)[:3].tolist()
     copy = "a tuned copy that agrees with the model" if settings.tuned else "the model itself"
     seconds = _seconds(explainer, picture, target, segments, few, n_samples)
     return {
         "Model": settings.model,
-        "Prediction": "; ".join(
-            f"{session.names[i].split(',')[0]} ({i}): {values[i]:.3g}" for i in best
-        ),
+        "Prediction": "; ".join(f"{names[i].split(',')[0]} ({i}): {values[i]:.3g}" for i in best),
         "Preprocessing": f"{picture.width} x {picture.height} photo to {_describe_input(image)}"
         + ("" if explainer.model.preprocess else "; the model has no preprocess of its own"),
         "Output": f"{settings.returns}, {settings.task}, {len(values)} "
@@ -48,7 +45,7 @@ def diagnose(
         "Device": f"{settings.device}, batch size {settings.batch_size}",
         "Segments": str(len(image.segments)),
         "Time": f"about {seconds:.3g} s for {n_samples} samples, once the model is loaded",
-    }
+    } | ({"Notes": " ".join(settings.notes)} if settings.notes else {})
 
 
 def _describe_input(image: MaskedImage) -> str:

@@ -9,12 +9,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..base import defaults, limits
+from ..base.devices import on_cpu
+from ..bayes import selection
 from ..bayes.samples import kernel_weights
 from ..games.designs import paired_masks, random_masks
 from ..results.record import geometry_of
 from ..results.weights import Surrogate
-from . import fitting
-from .queries import Array, ClassifierFn, hidden_image, partition_of, query
+from .queries import Array, ClassifierFn, distances, hidden_image, partition_of, query
 from .wrappers.scikit_image import SegmentationAlgorithm
 
 __all__ = ["ImageExplanation", "LimeImageExplainer", "SegmentationAlgorithm"]
@@ -129,11 +130,12 @@ class LimeImageExplainer:
         feature_selection: str = "auto",
         random_state: Any = None,
     ) -> None:
-        limits.one_of("feature_selection", feature_selection, fitting.SELECTIONS)
+        limits.one_of("feature_selection", feature_selection, selection.SELECTIONS)
         self.kernel_width = limits.check_kernel_width(float(kernel_width))
         self.kernel, self.verbose = kernel, verbose
         self.feature_selection, self.random_state = feature_selection, random_state
 
+    @on_cpu()
     def explain_instance(
         self,
         image: ArrayLike,
@@ -191,11 +193,11 @@ class LimeImageExplainer:
         for label in labels:
             column = _column(outputs, label)
             if paired:  # the whole image is no draw of the design, and would bias the estimate
-                kept, posterior = fitting.fit_default(
+                kept, posterior = selection.fit_default(
                     masks[1:], column[1:], self.kernel_width, geometry, method, count
                 )
             else:
-                kept, posterior = fitting.fit_weighted(masks, column, weights, method, count)
+                kept, posterior = selection.fit_weighted(masks, column, weights, method, count)
             result.surrogates[label] = Surrogate(partition.labels[kept], posterior)
             data = masks[:, kept].long().numpy(), column.numpy(), weights.numpy()
             _report(result, label, model_regressor, *data)
@@ -205,6 +207,7 @@ class LimeImageExplainer:
                 print("Right:", float(column[0]))
         return result
 
+    @on_cpu()
     def data_labels(
         self,
         image: Array,
@@ -235,12 +238,12 @@ class LimeImageExplainer:
     def _weigh(self, masks: Tensor, metric: str | Callable[..., float]) -> Tensor:
         if self.kernel is None and metric == "cosine":
             return kernel_weights(masks, self.kernel_width)
-        distances = fitting.distances(masks, metric)
+        far = distances(masks, metric)
         if self.kernel is None:
-            weights = np.exp(-0.5 * (distances / self.kernel_width) ** 2)
+            weights = np.exp(-0.5 * (far / self.kernel_width) ** 2)
         else:
-            weights = np.array(self.kernel(distances, kernel_width=self.kernel_width), float)
-        if weights.shape != distances.shape or not 0 <= weights.min() < weights.sum() < np.inf:
+            weights = np.array(self.kernel(far, kernel_width=self.kernel_width), float)
+        if weights.shape != far.shape or not 0 <= weights.min() < weights.sum() < np.inf:
             raise ValueError(
                 "The masks' weights are NaN, negative or all zero. Give a kernel and a "
                 "distance_metric that make one finite weight >= 0 of each distance."
@@ -278,7 +281,7 @@ def _report(
     if regressor is None:
         slopes, intercept = surrogate.weights.numpy(), np.float64(surrogate.intercept)
         fitted = x @ slopes + intercept
-        score, whole = fitting.weighted_r2(y, fitted, weights), fitted[:1].copy()
+        score, whole = selection.weighted_r2(y, fitted, weights), fitted[:1].copy()
     else:
         regressor.fit(x, y, sample_weight=weights)
         slopes, intercept = regressor.coef_, regressor.intercept_

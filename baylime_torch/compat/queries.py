@@ -9,17 +9,32 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ..base import limits
-from ..base.progress import progress_bar
-from ..games.loop import run_batches
+from ..games.game import Game, masking
 from ..image.arrays import as_tensor
-from ..image.colours import Colours
-from ..image.masked import MaskedImage
 from ..image.segments import Segments
 from ..models.classifier import Classifier
 from ..models.forward import Forward
+from ..models.outputs import table_in
+from ..models.survey import Survey
 
 Array = NDArray[Any]
 ClassifierFn = Callable[[Array], Any]
+_SCIPY_NAMES: dict[object, str] = {
+    "l1": "cityblock",
+    "manhattan": "cityblock",
+    "l2": "euclidean",
+    "nan_euclidean": "euclidean",
+}
+
+
+def distances(masks: Tensor, metric: str | Callable[..., float]) -> NDArray[np.float64]:
+    """Return the (N,) distances of masks from the whole image, by scikit-learn's metric names."""
+    from scipy.spatial.distance import cdist
+
+    rows = masks.double().numpy()
+    found = cdist(rows, np.ones_like(rows[:1]), _SCIPY_NAMES.get(metric, metric))[:, 0]
+    # An empty mask has no direction; scikit-learn puts it at a right angle.
+    return np.nan_to_num(found, nan=1.0).clip(0) if metric == "cosine" else found
 
 
 def partition_of(image: Array, label_map: Array) -> Segments:
@@ -64,22 +79,14 @@ def query(
         return torch.from_numpy(integers).view(*partition.index.shape, -1).movedim(-1, 0)
 
     shown = bits(image)
-    cpu = shown.device
-    forward = Forward(Classifier(classifier_fn), classifier_fn, cpu, shown.dtype, numpy=True)
+    model = Classifier(classifier_fn)
+    forward = Forward(model, classifier_fn, Survey(), channels_last=True)
     fill = torch.where(partition.index < 0, shown, bits(hidden))
-    unused = torch.empty(0)  # nothing is plotted, so there is no photo
-    masked = MaskedImage(shown, unused, Colours(unused, unused, unused), partition, fill, "custom")
-    render = masked.renderer(cpu, shown.dtype, channels_last=True)
+    mask = masking(shown, fill, partition.index, forward)
 
-    def score(rows: Tensor) -> Tensor:
-        batch = render(rows).movedim(1, -1).contiguous().numpy().view(image.dtype)
-        outputs = as_tensor(classifier_fn(batch.reshape(-1, *image.shape))).double()
-        if outputs.ndim not in (1, 2) or len(outputs) != len(rows):
-            raise ValueError(
-                f"classifier_fn returned shape {tuple(outputs.shape)} for {len(rows)} images. "
-                "Return one row of class scores per image."
-            )
-        return outputs.reshape(len(rows), -1)
+    def render(rows: Tensor) -> Array:
+        batch = mask(rows).movedim(1, -1).contiguous().numpy().view(image.dtype)
+        return batch.reshape(-1, *image.shape)
 
-    with progress_bar(len(masks), "masks", None if progress else False) as bar:
-        return run_batches(score, masks, forward, batch_size, bar.update)[0]
+    game = Game(forward, render, lambda raw, count: table_in(raw, count, model), batch_size)
+    return game(masks, None if progress else False).detach().double()

@@ -10,16 +10,22 @@ from typing import Any
 
 from torch import Tensor
 
+from ..audit.pipeline import overlap
 from ..audit.sources import find_images
 from ..base import defaults, limits
+from ..base.devices import on_cpu
+from ..base.errors import one_line
 from ..base.progress import progress_bar
 from ..explainer import BayLime, Target, as_explainer
+from ..image.masked import MaskedImage
 from ..image.segments import SegmentsLike
 from ..metrics import fidelity, stability
 from ..metrics.attribution import weights_of
-from ..metrics.game import playing
+from ..metrics.removals import Removals
 from ..metrics.suite import METRICS, score, score_all
-from ..priors.gradients import gradcam_layer
+from ..priors.gradients import NoGradientError, gradcam_layer
+from ..priors.layers import NoLayerError
+from ..results.explanation import Explanation
 from .peers import PEERS, Job, Peer, from_function
 from .summary import AGREEMENT, SENSITIVITY, Evaluation, Row
 
@@ -64,6 +70,7 @@ class Plan:
         return cls(peers, tuple(chosen), target, segments, n_samples, seed, removal)
 
 
+@on_cpu()
 def evaluate(
     model: Any,
     images: Any,
@@ -113,32 +120,37 @@ def each_image(
     """Yield each image's rows. If no image can be put through the model, raise the first cause."""
     if not images:
         raise ValueError("There is no image to evaluate on. Give at least one.")
+
+    def before(item: tuple[str, Any, Target]) -> MaskedImage:
+        return explainer.prepare(item[1], segments=plan.segments)
+
+    def model(item: tuple[str, Any, Target], image: MaskedImage) -> list[Row]:
+        with explainer.playing(image, [plan.target if item[2] is None else item[2]]) as game:
+            job = Job(explainer, Removals(game, explainer.output), plan.n_samples, plan.seed)
+            return _compare(item[0], job, plan, bar)
+
     errors = []
-    with progress_bar(len(images) * len(plan.peers), "explanations", explainer.progress) as bar:
-        for name, image, target in images:
-            try:
-                masked = explainer.prepare(image, segments=plan.segments)
-                with playing(explainer, masked, plan.target if target is None else target) as game:
-                    rows = _compare(
-                        name, Job(explainer, game, plan.n_samples, plan.seed), plan, bar
-                    )
-            except Exception as error:
+    with (
+        progress_bar(len(images) * len(plan.peers), "explanations", explainer.progress) as bar,
+        contextlib.closing(overlap(images, before, model, None, workers=1)) as stream,
+    ):
+        for item, future in stream:
+            if error := future.exception():
                 errors.append(error)
-                rows = [Row(name, error=_cause(error))]
                 bar.update(len(plan.peers))
             if len(errors) == len(images):
                 raise errors[0]
-            yield rows
+            yield [Row(item[0], error=one_line(error))] if error else future.result()
 
 
 def _compare(image: str, job: Job, plan: Plan, bar: Any) -> list[Row]:
-    session, (target,) = job.session, job.session.targets
-    with contextlib.suppress(Exception):  # done once a model, so it is charged to no explainer
-        gradcam_layer(session, target)
+    classes, (target,) = job.game.classes, job.game.classes.indices
+    with contextlib.suppress(NoLayerError, NoGradientError):  # an explainer that needs it says so
+        gradcam_layer(job.game)  # found once a model, so its time is charged to no explainer
     rows: list[Row] = []
     first = None
     for name, peer in plan.peers.items():
-        row = Row(image, name, target, session.names[target])
+        row = Row(image, name, target, classes.readout.class_names(classes.model)[target])
         try:
             weights, seconds, calls = _timed(peer, job)
             first = first if rows else weights
@@ -147,33 +159,34 @@ def _compare(image: str, job: Job, plan: Plan, bar: Any) -> list[Row]:
                 replace(row, seconds=seconds, model_calls=calls, scores=scores, curves=curves)
             )
         except Exception as error:
-            rows.append(replace(row, error=_cause(error)))
+            rows.append(replace(row, error=one_line(error)))
         bar.update()
     return rows
 
 
 def _timed(peer: Peer, job: Job) -> tuple[Tensor, float, int]:
     """Return an explainer's (S,) weights, seconds and model calls."""
-    session = job.session
-    with job.explainer.runner.active(job.seed), warnings.catch_warnings():
+    with job.game.seeded(job.seed), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Setting .*backward hooks")  # Captum, on every call
-        calls, start = session.calls, time.perf_counter()
-        weights = weights_of(peer(job), session.image.segments)
-        return weights, time.perf_counter() - start, session.calls - calls
+        calls, start = job.game.ledger.calls, time.perf_counter()
+        found = peer(job)
+        weights, seconds = weights_of(found, job.game.image.segments), time.perf_counter() - start
+    own = found.model_calls if isinstance(found, Explanation) else 0
+    return weights, seconds, job.game.ledger.calls - calls + own
 
 
 def _scores(
     job: Job, peer: Peer, weights: Tensor, first: Tensor | None, plan: Plan
 ) -> tuple[dict[str, float], dict[str, fidelity.Curve]]:
     """Return the scores, and the curves that were paid for in finding them."""
-    game, metrics = job.game, plan.metrics
+    game, metrics = job.removals, plan.metrics
     named = [name for name in metrics if name in METRICS]
     scores = score_all(game, weights, metrics=named, fill=plan.removal)
     if AGREEMENT in metrics and first is not None:
         scores[AGREEMENT] = stability.agreement(first, weights).rank_correlation
     if SENSITIVITY in metrics:
         scores[SENSITIVITY] = stability.largest_change(
-            lambda x: _explain_near(job, peer, x), game.session.image.input, seed=job.seed
+            lambda x: _explain_near(job, peer, x), job.game.image.input, seed=job.seed
         )
     paid = {"deletion", "insertion"} if "insertion_minus_deletion" in metrics else set(metrics)
     drawn = [name for name in ("deletion", "insertion") if name in paid and weights.any()]
@@ -181,9 +194,9 @@ def _scores(
 
 
 def _explain_near(job: Job, peer: Peer, x: Tensor) -> Tensor:
-    image = stability.with_input(job.session.image, x)
-    with playing(job.explainer, image, job.session.targets[0]) as game:
-        return _timed(peer, replace(job, game=game))[0]
+    image = stability.with_input(job.game.image, x)
+    with job.explainer.playing(image, job.game.classes.indices) as game:
+        return _timed(peer, replace(job, removals=Removals(game, job.explainer.output)))[0]
 
 
 def _peers(explainers: Explainers) -> dict[str, Peer]:
@@ -205,8 +218,3 @@ def _peers(explainers: Explainers) -> dict[str, Peer]:
 
 def _listed(values: Any) -> list[Any]:
     return list(dict.fromkeys([values] if isinstance(values, str) or callable(values) else values))
-
-
-def _cause(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    return text if isinstance(error, ValueError) and text else f"{type(error).__name__}: {text}"

@@ -25,6 +25,7 @@ class FeatureExplanation(Weighted):
         output: What the weights explain: "probability", "log_odds", "value" or "vote".
         prediction: That output for the explained input itself.
         n_samples: How many samples were fitted.
+        reading: How the model's output was read, in words.
     """
 
     posterior: Posterior
@@ -33,6 +34,7 @@ class FeatureExplanation(Weighted):
     output: str
     prediction: float
     n_samples: int
+    reading: str
 
     def plot(self, path: PathLike | None = None, *, top: int = 8, show: bool = False) -> "Figure":
         """Return a figure of the top weights with their intervals, as `Explanation.plot` does."""
@@ -46,7 +48,11 @@ class FeatureExplanation(Weighted):
     def _finding(self) -> Finding:
         asked = self.label, self.output, self.output, self.prediction, self.n_samples
         return Finding(
-            *asked, self.posterior, self.top(len(self.names)), dict(enumerate(self.names))
+            *asked,
+            self.posterior,
+            self.top(len(self.names)),
+            dict(enumerate(self.names)),
+            notes=(self.reading,),
         )
 
     def _near(self) -> Neighbourhood | None:

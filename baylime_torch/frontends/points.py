@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,19 +11,17 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ..base import limits
-from ..bayes.linear import fit_linear
-from ..bayes.posterior import Posterior
+from ..base.devices import on_cpu
 from ..bayes.prior import Prior
+from ..bayes.sandwich import fit_sandwich
 from ..image.arrays import as_tensor
-from ..models.answers import ask
-from ..models.state import placement
+from ..models.survey import survey
 from ..views.values import Neighbourhood
+from .answers import ask
 from .features import FeatureExplanation, check_prior
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_UNSEEN = 2  # the intervals allow for so many more neighbours like the worst fitted one
 
 
 class Boundary(NamedTuple):
@@ -91,6 +89,7 @@ class PointExplanation(FeatureExplanation):
         return figures.encode(named.draw(self._finding(), self._near()))
 
 
+@on_cpu()
 def explain_point(
     predict: Any,
     x: Any,
@@ -105,7 +104,10 @@ def explain_point(
     threshold: float | None = None,
     seed: int = 0,
     batch_size: int = 4096,
-    **reading: Any,
+    labels: Sequence[str] | None = None,
+    output: str | None = None,
+    task: str | None = None,
+    returns: str = "auto",
 ) -> PointExplanation:
     """Return the slopes of a model near a point, with credible intervals.
 
@@ -129,7 +131,10 @@ def explain_point(
             0 and 1, and 0 for log-odds and other values.
         seed: Of the neighbours. With one seed, more samples keep the earlier ones.
         batch_size: The most points in one call.
-        reading: `labels`, `output`, `task` and `returns`: how to read `predict`'s answers.
+        labels: Class names. By default a scikit-learn estimator's own.
+        output: "probability", or "log_odds", which is the default for `decision_function`.
+        task: As in `Classifier`. By default a function's one column of floats is a plain value.
+        returns: As in `Classifier`.
     """
     frame = x.to_frame().T if hasattr(x, "to_frame") else x if hasattr(x, "columns") else None
     centre = _vector("x", x if frame is None else frame.infer_objects())
@@ -144,7 +149,6 @@ def explain_point(
         if np.ndim(value) or not 0 < value < math.inf:
             raise ValueError(f"{name} is {value}. Give a positive number.")
     n_samples = limits.check_samples(n_samples, size)
-    batch_size = limits.whole_number("batch_size", batch_size, 1, 2**62)
     check_prior(prior, size, "features")
 
     dtype, convert = _input_format(predict, x, centre, frame)
@@ -155,15 +159,26 @@ def explain_point(
     offsets = (points[1:] - centre) / steps
     if not ((offsets / radius - ball).norm(dim=0) < 0.25 * ball.norm(dim=0)).all():
         raise ValueError(f"radius {radius} is lost in {dtype} at this x. Raise radius or scale.")
-    batches = (convert(batch.to(dtype, copy=True)) for batch in points.split(batch_size))
-    answers = ask(predict, batches, target, **reading)
+    answers = ask(
+        predict,
+        points,
+        lambda batch: convert(batch.to(dtype, copy=True)),
+        batch_size,
+        target,
+        labels,
+        output,
+        task,
+        returns,
+    )
 
     outputs = answers.values[1:]
     kernel = (-(offsets / sigma).square().sum(1)).exp()
     effective = float((kernel / kernel.max()).sum() ** 2 / (kernel / kernel.max()).square().sum())
     if not effective >= min(n_samples / 4, 2 * size + 20):
         raise ValueError(f"sigma {sigma} leaves too few neighbours. Raise it, or lower the radius.")
-    posterior = _fit(offsets, outputs, kernel, prior, answers.output in ("probability", "vote"))
+    posterior = fit_sandwich(
+        offsets, outputs, kernel, prior, answers.output in ("probability", "vote")
+    )
     if threshold is None:
         unit_range = answers.output != "log_odds" and outputs.min() >= 0 and outputs.max() <= 1
         threshold = 0.5 if unit_range else 0.0
@@ -174,6 +189,7 @@ def explain_point(
         output=answers.output,
         prediction=float(answers.values[0]),
         n_samples=n_samples,
+        reading=answers.reading,
         x=centre,
         scale=steps,
         radius=float(radius),
@@ -196,7 +212,7 @@ def _input_format(
 ) -> tuple[torch.dtype, Callable[[Tensor], Any]]:
     """Return the dtype that `predict` gets, and what turns a batch in it into its input."""
     if isinstance(getattr(predict, "__self__", predict), nn.Module) or isinstance(x, Tensor):
-        device, dtype = placement(predict)
+        device, dtype = survey(predict).placement
         if dtype is None and isinstance(x, Tensor):
             device, dtype = x.device, x.dtype if x.is_floating_point() else None
         return dtype or torch.float32, lambda batch: batch.to(device)
@@ -210,33 +226,3 @@ def _unit_ball(count: int, size: int, seed: int) -> Tensor:
     """Return (N, D) uniform points: those of a sphere in D + 2 dimensions, less two axes."""
     normal = torch.from_numpy(np.random.default_rng(seed).standard_normal((count, size + 2)))
     return normal[:, :size] / normal.norm(dim=1, keepdim=True)
-
-
-def _fit(x: Tensor, y: Tensor, w: Tensor, prior: Prior | None, bounded: bool) -> Posterior:
-    """Return the linear posterior of outputs y on offsets x, with a sandwich covariance.
-
-    That posterior takes a neighbour's misfit to have variance 1/αw. The misfit is really the
-    model's curvature, which gathers at the boundary. So in Σ = Σ (λI + α XᵀWX) Σ, the data's
-    term gives way to α² Σᵢ wᵢ² eᵢ² xᵢxᵢᵀ, with eᵢ the leave-one-out residuals.
-    """
-    if prior is not None and prior.noise_precision is not None:
-        return fit_linear(x, y, w, prior)
-    # Outputs that all agree do not show that the whole ball does: one could still differ by 1.
-    flat = bool(y.min() == y.max())
-    variance = float(bounded) if flat else float(y.var())
-    if prior is None and variance > 1e-200:
-        # A fitted λ would pull a few large weights, among many small ones, out of their intervals.
-        vague = float(x.square().mean()) / variance
-        prior = Prior(torch.zeros(x.shape[1]), vague, 1.0 if flat else None)
-    posterior = fit_linear(x, y, w, prior)
-    alpha, lam, covariance = posterior.noise_precision, posterior.precision, posterior.covariance
-    if alpha is None or lam is None:
-        return posterior
-    residuals = y - posterior.intercept - x @ posterior.mean
-    x = x - w @ x / w.sum()
-    influence = x @ covariance * (alpha * w)[:, None]
-    squares = (residuals / (1 - (influence * x).sum(1) - w / w.sum()).clamp_min(0.05)).square()
-    # Where few neighbours carry the misfit, another sample may well hold more of them.
-    squares += _UNSEEN * (variance if flat else squares.max()) / len(y)
-    noise = influence.T @ (squares[:, None] * influence)
-    return replace(posterior, covariance=noise + (lam * covariance) @ covariance)

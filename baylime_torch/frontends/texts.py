@@ -1,7 +1,7 @@
 """Explaining a text model by dropping words."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from ..base import defaults, limits
+from ..base.devices import on_cpu
 from ..base.files import PathLike
 from ..bayes.estimators import choose_estimator, estimate
 from ..bayes.prior import Prior
 from ..bayes.samples import Geometry, Samples
 from ..games.designs import paired_masks
-from ..models.answers import ask
+from .answers import ask
 from .features import FeatureExplanation, check_prior
 
 MAX_CHARACTERS = 1_000_000
@@ -56,6 +57,7 @@ class TextExplanation(FeatureExplanation):
         return self.highlight()
 
 
+@on_cpu()
 def explain_text(
     predict: Any,
     text: str,
@@ -69,7 +71,10 @@ def explain_text(
     prior: Prior | None = None,
     seed: int = 0,
     batch_size: int = 64,
-    **reading: Any,
+    labels: Sequence[str] | None = None,
+    output: str | None = None,
+    task: str | None = None,
+    returns: str = "auto",
 ) -> TextExplanation:
     """Return a weight for each word of a text, with credible intervals.
 
@@ -91,7 +96,7 @@ def explain_text(
         prior: On the weights.
         seed: Of the masks.
         batch_size: The most texts in one call.
-        reading: `labels`, `output`, `task` and `returns`: how to read `predict`'s answers.
+        labels, output, task, returns: As in `explain_point`.
     """
     if not isinstance(text, str) or not isinstance(replacement, str):
         raise ValueError("text and replacement must each be one string. Explain texts one by one.")
@@ -107,19 +112,27 @@ def explain_text(
         n_samples = min(max(1024, 4 * size), limits.most_samples(size))
     n_samples = min(limits.check_samples(n_samples, size), 2**size)
     kernel_width = limits.check_kernel_width(kernel_width)
-    batch_size = limits.whole_number("batch_size", batch_size, 1, 2**62)
     check_prior(prior, size, "words")
 
     masks = paired_masks(n_samples, size, limits.check_seed(seed))
     asked = torch.cat([masks.new_ones(1, size), masks])
-    answers = ask(predict, _texts(text, spans, asked, replacement, batch_size), target, **reading)
+    render = _dropping(text, spans, replacement)
+    answers = ask(predict, asked, render, batch_size, target, labels, output, task, returns)
     samples = Samples(masks, answers.scores[1:], answers.output == "probability")
     places = torch.arange(size, dtype=torch.float64)[:, None] / size
     geometry = Geometry(places, places.new_full((size,), 1 / size))
     posterior = estimate(choose_estimator("auto", prior), samples, kernel_width, prior, geometry)
     prediction = float(answers.values[0])
     return TextExplanation(
-        posterior, names, answers.label, answers.output, prediction, n_samples, text, spans
+        posterior,
+        names,
+        answers.label,
+        answers.output,
+        prediction,
+        n_samples,
+        answers.reading,
+        text,
+        spans,
     )
 
 
@@ -151,14 +164,17 @@ def _locate(text: str, split: Callable[[str], Iterable[str]]) -> list[tuple[int,
     return places
 
 
-def _texts(
-    text: str, spans: tuple[Span, ...], masks: Tensor, replacement: str, batch_size: int
-) -> Iterator[list[str]]:
-    """Yield the text under each mask, a batch at a time."""
+def _dropping(
+    text: str, spans: tuple[Span, ...], replacement: str
+) -> Callable[[Tensor], list[str]]:
+    """Return a function from masks to the text under each."""
     cuts = [0, *(cut for start, end, _ in spans for cut in (start, end)), len(text)]
     whole = np.array([text[a:b] for a, b in itertools.pairwise(cuts)], dtype=object)
     positions = np.array([position for _, _, position in spans])
-    for batch in masks.split(batch_size):
-        pieces = np.tile(whole, (len(batch), 1))
-        pieces[:, 1::2][~batch.numpy()[:, positions]] = replacement
-        yield ["".join(row) for row in pieces.tolist()]
+
+    def render(masks: Tensor) -> list[str]:
+        pieces = np.tile(whole, (len(masks), 1))
+        pieces[:, 1::2][~masks.numpy()[:, positions]] = replacement
+        return ["".join(row) for row in pieces.tolist()]
+
+    return render

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,13 +10,13 @@ from PIL import Image
 from torch import Tensor
 
 from ..base import limits
+from ..base.devices import on_cpu
 from ..base.progress import progress_bar
 from ..explainer import BayLime, as_explainer
-from ..games.loop import run_batches
-from ..games.session import Session
+from ..games.game import Game
+from ..games.images import ImageGame
 from ..image.colours import Colours
 from ..image.masked import MaskedImage
-from ..models.forward import Forward
 from ..models.inputs import ImageLike
 from ..priors.gradients import NoGradientError, Score, differentiate, gradients_on
 
@@ -58,6 +58,7 @@ class Trigger:
         return torch.lerp(x, self.pattern.to(x), self.mask.to(x))
 
 
+@on_cpu()
 def find_trigger(
     model: Any,
     images: Iterable[ImageLike | MaskedImage],
@@ -95,20 +96,19 @@ def find_trigger(
     if target is None:
         raise ValueError("No target is given. Name the class that the backdoor may lead to.")
     explainer = as_explainer(model)
-    with explainer.runner.active(seed):
-        first, inputs, colours = _prepare(explainer, images, preprocessed)
-        session = Session.start(explainer.runner, first, [target], explainer.batch_size)
-        if session.readout.task == "regression":
+    first, inputs, colours = _prepare(explainer, images, preprocessed)
+    with explainer.playing(first, [target], seed) as game:
+        if game.classes.readout.task == "regression":
             raise ValueError("A regression has no class to be turned into. Give a classifier.")
-        forward = _with_gradients(session)
-        inputs = inputs[~_turned(session, forward, inputs, lambda x: x)]
+        judge, (index,) = _judging(game), game.classes.indices
+        inputs = inputs[judge(inputs)[:, 1] == 0]
         if not len(inputs):
             raise ValueError(
                 f"The model puts every image in class {target!r} already. Give clean images of "
                 "other classes."
             )
         with progress_bar(steps, "steps", explainer.progress) as bar:
-            return _search(session, forward, inputs, colours, steps, success, seed, bar.update)
+            return _search(judge, index, inputs, colours, steps, success, seed, bar.update)
 
 
 def _prepare(
@@ -139,13 +139,21 @@ def _prepare(
     return first, stack, first.colours if agree else Colours.guessed(stack.transpose(0, 1))
 
 
-def _with_gradients(session: Session) -> Forward:
-    def attempt(forward: Forward, score: Score, x: Tensor) -> Forward:
+def _judging(game: ImageGame) -> Game:
+    """Return the game from inputs to the target's log-odds and to 1 where it is predicted."""
+    classes, (target,) = game.classes, game.classes.indices
+
+    def read(raw: Any, count: int) -> Tensor:
+        scores, exclusive = classes.every(raw, count), classes.readout.task == "multiclass"
+        turned = scores.argmax(1) == target if exclusive else scores[:, target] > 0
+        return torch.stack([scores[:, target], turned], 1)
+
+    def attempt(through: Game, score: Score, x: Tensor) -> Game:
         torch.autograd.grad(score(x.requires_grad_()).sum(), x)
-        return forward
+        return replace(through, read=read)
 
     try:
-        return differentiate(session, session.targets[0], attempt)
+        return differentiate(game, 0, attempt)
     except NoGradientError as error:
         raise NoGradientError(
             "Finding a trigger needs gradients with respect to the image, and this model gives "
@@ -153,27 +161,9 @@ def _with_gradients(session: Session) -> Forward:
         ) from error.__cause__
 
 
-def _judge(session: Session, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the target's (B,) log-odds, and whether it is predicted."""
-    scores, target = session.readout.scores(forward(batch.clone())), session.targets[0]
-    exclusive = session.readout.task == "multiclass"
-    return scores[:, target], scores.argmax(1) == target if exclusive else scores[:, target] > 0
-
-
-def _turned(
-    session: Session, forward: Forward, inputs: Tensor, stamp: Callable[[Tensor], Tensor]
-) -> Tensor:
-    """Return whether each stamped input is put in the target class."""
-
-    def score(batch: Tensor) -> Tensor:
-        return _judge(session, forward, stamp(batch))[1][:, None]
-
-    return run_batches(score, inputs, forward, session.batch_size, lambda count: None)[0][:, 0]
-
-
 def _search(
-    session: Session,
-    forward: Forward,
+    judge: Game,
+    target: int,
     inputs: Tensor,
     colours: Colours,
     steps: int,
@@ -181,7 +171,7 @@ def _search(
     seed: int,
     advance: Callable[[], object],
 ) -> Trigger:
-    device, size = forward.device, inputs.shape[2:]
+    device, size = judge.forward.device, inputs.shape[2:]
     inputs = inputs.to(device, torch.float32)
     matrix, black = colours.matrix.to(inputs), colours.black.to(inputs).view(-1, *[1] * len(size))
     # Drawn on the CPU, so that a seed gives the same start on every device.
@@ -194,18 +184,16 @@ def _search(
     def tried() -> Trigger:
         if not mask.isfinite().all():
             raise ValueError("The model's gradients are NaN. Check its weights and preprocessing.")
-        rate = _turned(session, forward, inputs, lambda x: x.lerp(pattern, mask)).double().mean()
+        rate = replace(judge, render=lambda x: x.lerp(pattern, mask))(inputs)[:, 1].mean()
         photo = colours.photo(black.lerp(pattern, mask).cpu())
-        return Trigger(
-            session.targets[0], float(rate), float(mask.sum()), mask.cpu(), pattern.cpu(), photo
-        )
+        return Trigger(target, float(rate), float(mask.sum()), mask.cpu(), pattern.cpu(), photo)
 
     best: list[Trigger] = []
     for left in reversed(range(steps)):
         ahead = (left + 1) / steps
-        rows = torch.randperm(len(inputs), generator=rng)[: min(_BATCH, session.batch_size)]
+        rows = torch.randperm(len(inputs), generator=rng)[: min(_BATCH, judge.rows_at_once)]
         x = inputs[rows.to(device)]
-        ascent, rate = _ascent(session, forward, x.lerp(pattern, mask))
+        ascent, rate = _ascent(judge, x.lerp(pattern, mask))
         # Pooling neighbours at first finds a compact patch, and not scattered weak spots.
         slope = (ascent * (pattern - x)).sum((0, 1))
         slope = slope + _SMOOTHING * ahead * _box_blur(slope)
@@ -224,15 +212,15 @@ def _search(
     return best[0]
 
 
-def _ascent(session: Session, forward: Forward, batch: Tensor) -> tuple[Tensor, Tensor]:
+def _ascent(judge: Game, batch: Tensor) -> tuple[Tensor, Tensor]:
     """Return the direction in which the loss falls, shaped like the batch, and the share turned."""
     with gradients_on():
-        log_odds, turned = _judge(session, forward, batch.requires_grad_())
+        log_odds, turned = judge.evaluate(batch.requires_grad_().clone()).T
         # Each image counts by 1 − P(target), scaled so that a sure model still gives a direction.
         shares = torch.nn.functional.logsigmoid(-log_odds.detach()).softmax(0)
         # Not backward(), which would write to the gradients of the user's own model.
         (ascent,) = torch.autograd.grad(log_odds, batch, shares)
-    return ascent, turned.double().mean().to(batch.device)
+    return ascent, turned.detach().mean().to(batch.device)
 
 
 def _box_blur(values: Tensor) -> Tensor:

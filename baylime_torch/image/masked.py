@@ -64,20 +64,3 @@ class MaskedImage:
         """Return a checksum of the input and, unless it has a name, the fill."""
         parts = [self.input, self.fill] if self.fill_name == "custom" else [self.input]
         return "".join(map(checksum, parts))
-
-    def renderer(
-        self, device: torch.device, dtype: torch.dtype, channels_last: bool
-    ) -> Callable[[Tensor], Tensor]:
-        """Return a function from (B, S) bool masks on `device` to (B, C, …) model inputs."""
-        axis = -1 if channels_last else 0
-        shown, hidden = (
-            x.to(device, dtype).movedim(0, axis).contiguous() for x in (self.input, self.fill)
-        )
-        index = self.segments.index.to(device).clamp_min(0).unsqueeze(axis)
-
-        def render(masks: Tensor) -> Tensor:
-            keep = masks.gather(1, index.reshape(1, -1).expand(len(masks), -1))
-            batch = torch.where(keep.view(-1, *index.shape), shown, hidden)
-            return batch.movedim(-1, 1) if channels_last else batch
-
-        return render

@@ -3,14 +3,17 @@
 import torch
 from torch import Tensor
 
+from ..base.devices import on_cpu
 from .attribution import Attribution, Partition, partition_of, weights_of
 
 
+@on_cpu()
 def complexity(attribution: Attribution, *, segments: Partition = None) -> float:
     """Return the entropy −Σ pⱼ ln pⱼ of p = |w| / Σ|w|, from 0 to ln S. Lower is simpler."""
     return float(torch.special.entr(_shares(attribution, segments)).sum())
 
 
+@on_cpu()
 def sparseness(attribution: Attribution, *, segments: Partition = None) -> float:
     """Return the Gini index Σ (2k − S − 1) p₍ₖ₎ / S of ascending p = |w| / Σ|w|.
 

@@ -1,6 +1,6 @@
 """Whether weights predict what the model does when segments are hidden.
 
-Each function takes a game and (S,) weights w, not all zero. f(z) is the output under mask z.
+Each function takes the model under removals and (S,) weights w. f(z) is the output under mask z.
 """
 
 import math
@@ -13,7 +13,7 @@ from torch import Tensor
 from ..base import limits
 from ..image.fills import FillLike
 from .attribution import ranking
-from .game import Game
+from .removals import Removals
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,20 +45,20 @@ class Curve:
         return f"Curve(area={self.area:.4g}, steps={len(self.values) - 1})"
 
 
-def deletion(game: Game, weights: Tensor, *, fill: FillLike = "black") -> Curve:
+def deletion(model: Removals, weights: Tensor, *, fill: FillLike = "black") -> Curve:
     """Return the output as segments are hidden. A lower area is better."""
     top = _leading(weights)
-    return Curve(game.values(~top, fill), _pixels(game, top))
+    return _curve(model, weights, top, ~top, fill)
 
 
-def insertion(game: Game, weights: Tensor, *, fill: FillLike = "blur") -> Curve:
+def insertion(model: Removals, weights: Tensor, *, fill: FillLike = "blur") -> Curve:
     """Return the output as segments are shown, starting from the fill. A higher area is better."""
     top = _leading(weights)
-    return Curve(game.values(top, fill), _pixels(game, top))
+    return _curve(model, weights, top, top, fill)
 
 
 def faithfulness_correlation(
-    game: Game,
+    model: Removals,
     weights: Tensor,
     *,
     share: float = 0.2,
@@ -70,13 +70,13 @@ def faithfulness_correlation(
 
     A runs over `n_samples` random sets, each a `share` of the segments.
     """
-    hidden = _draws(game, n_samples, seed).argsort(1) < _count(game, share)
-    drops = game.whole - game.values(~hidden, fill)
+    hidden = _draws(model, n_samples, seed).argsort(1) < _count(model, share)
+    drops = model.whole - model.values(~hidden, fill)
     return correlation(hidden.double() @ weights, drops)
 
 
 def infidelity(
-    game: Game,
+    model: Removals,
     weights: Tensor,
     *,
     rescale: bool = True,
@@ -89,8 +89,8 @@ def infidelity(
     A holds each segment with probability ½. β is the best factor that is not negative, since most
     maps have no units; without `rescale` it is 1.
     """
-    hidden = _draws(game, n_samples, seed) < 0.5
-    drops = game.whole - game.values(~hidden, fill)
+    hidden = _draws(model, n_samples, seed) < 0.5
+    drops = model.whole - model.values(~hidden, fill)
     guesses = hidden.double() @ weights
     if rescale:
         guesses *= (guesses @ drops / (guesses @ guesses)).nan_to_num(0.0).clamp_min(0)
@@ -98,41 +98,41 @@ def infidelity(
 
 
 def comprehensiveness(
-    game: Game, weights: Tensor, *, share: float = 0.3, fill: FillLike = "gray"
+    model: Removals, weights: Tensor, *, share: float = 0.3, fill: FillLike = "gray"
 ) -> float:
     """Return f(all) − f(all but the top `share` of segments). Higher is better."""
-    return game.whole - float(game.values(ranking(weights)[None] >= _count(game, share), fill))
+    return model.whole - float(model.values(ranking(weights)[None] >= _count(model, share), fill))
 
 
 def sufficiency(
-    game: Game, weights: Tensor, *, share: float = 0.3, fill: FillLike = "gray"
+    model: Removals, weights: Tensor, *, share: float = 0.3, fill: FillLike = "gray"
 ) -> float:
     """Return f(all) − f(the top `share` of segments alone). Lower is better."""
-    return game.whole - float(game.values(ranking(weights)[None] < _count(game, share), fill))
+    return model.whole - float(model.values(ranking(weights)[None] < _count(model, share), fill))
 
 
-def monotonicity(game: Game, weights: Tensor, *, fill: FillLike = "gray") -> float:
+def monotonicity(model: Removals, weights: Tensor, *, fill: FillLike = "gray") -> float:
     """Return the share of insertion steps that gain no less than the next. Higher is better."""
-    gains = insertion(game, weights, fill=fill).values.diff()
+    gains = insertion(model, weights, fill=fill).values.diff()
     return float((gains[:-1] >= gains[1:]).double().mean())
 
 
-def auc_tp(game: Game, weights: Tensor, *, fill: FillLike = "gray") -> float:
+def auc_tp(model: Removals, weights: Tensor, *, fill: FillLike = "gray") -> float:
     """Return the area under the threshold-performance curve. Lower is better.
 
     Performance is 1 at a deletion step where the model's decision for the target stands, else 0.
     A regression makes no decision, nor is there one to undo for a label that is off: both are NaN.
     """
-    top, task = _leading(weights), game.session.readout.task
-    threshold = 0.5 if game.sigmoid else 0.0
-    if task == "regression" or (task == "multilabel" and game.whole <= threshold):
+    top, task = _leading(weights), model.game.classes.readout.task
+    threshold = 0.5 if model.sigmoid else 0.0
+    if task == "regression" or (task == "multilabel" and model.whole <= threshold):
         return math.nan
     if task == "multilabel":
-        stands = game.values(~top, fill) > threshold
+        stands = model.values(~top, fill) > threshold
     else:
-        places = game.places(~top, fill)
+        places = model.places(~top, fill)
         stands = places <= places[0]
-    return Curve(stands.double(), _pixels(game, top)).area
+    return Curve(stands.double(), _pixels(model, top)).area
 
 
 def correlation(a: Tensor, b: Tensor) -> float:
@@ -147,18 +147,24 @@ def _leading(weights: Tensor) -> Tensor:
     return ranking(weights) < torch.arange(len(weights) + 1)[:, None]
 
 
-def _pixels(game: Game, masks: Tensor) -> Tensor:
-    areas = game.session.image.segments.areas
+def _curve(model: Removals, weights: Tensor, top: Tensor, shown: Tensor, fill: FillLike) -> Curve:
+    if not weights.any():
+        return Curve(*weights.new_full((2, len(top)), math.nan))
+    return Curve(model.values(shown, fill), _pixels(model, top))
+
+
+def _pixels(model: Removals, masks: Tensor) -> Tensor:
+    areas = model.game.image.segments.areas
     return masks.double() @ areas / areas.sum()
 
 
-def _count(game: Game, share: float) -> int:
+def _count(model: Removals, share: float) -> int:
     if not 0 < share < 1:
         raise ValueError(f"share is {share}. Give a fraction between 0 and 1, such as 0.3.")
-    return max(1, math.floor(share * len(game) + 1e-9))
+    return max(1, math.floor(share * len(model) + 1e-9))
 
 
-def _draws(game: Game, n_samples: int, seed: int) -> Tensor:
+def _draws(model: Removals, n_samples: int, seed: int) -> Tensor:
     # A stream of its own: with the same seed, no explainer is tested on the masks that it saw.
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[0xF1DE]))
-    return torch.from_numpy(rng.random((limits.check_samples(n_samples, len(game)), len(game))))
+    return torch.from_numpy(rng.random((limits.check_samples(n_samples, len(model)), len(model))))

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import ndimage
 from torch import Tensor
 
+from ..base.devices import on_cpu
 from ..image.arrays import as_tensor
 from ..image.segments import Segments
 from .attribution import Attribution, Partition, partition_of, weights_of
@@ -25,6 +26,7 @@ class Localisation(NamedTuple):
     distance: float
 
 
+@on_cpu()
 def localisation(
     attribution: Attribution, region: Tensor | ArrayLike, *, segments: Partition = None
 ) -> Localisation:

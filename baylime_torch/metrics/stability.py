@@ -10,6 +10,7 @@ from scipy import stats
 from torch import Tensor
 
 from ..base import limits
+from ..base.devices import on_cpu
 from ..explainer import BayLime
 from ..image.arrays import as_tensor
 from ..image.masked import MaskedImage
@@ -47,6 +48,7 @@ class Agreement(NamedTuple):
     cosine: float
 
 
+@on_cpu()
 def kendall_w(runs: Iterable[Attribution], *, segments: Partition = None) -> float:
     """Return Kendall's W of several runs' ranks of the signed weights: 1 if all agree.
 
@@ -57,6 +59,7 @@ def kendall_w(runs: Iterable[Attribution], *, segments: Partition = None) -> flo
     return float(centred.sum(0).square().sum() / (len(weights) * centred.square().sum()))
 
 
+@on_cpu()
 def inconsistency(runs: Iterable[Attribution], *, segments: Partition = None) -> float:
     """Return the BayLIME paper's Σⱼ uⱼ · var(rankⱼ) / mean(rankⱼ) over runs: 0 if all agree.
 
@@ -67,6 +70,7 @@ def inconsistency(runs: Iterable[Attribution], *, segments: Partition = None) ->
     return float(importance @ (ranks.var(0, correction=0) / ranks.mean(0)) / importance.sum())
 
 
+@on_cpu()
 def kernel_robustness(
     explanation: Explanation | Callable[[float], Attribution], widths: Sequence[float] = WIDTHS
 ) -> Robustness:
@@ -90,6 +94,7 @@ def kernel_robustness(
     return Robustness(*(float(slope.quantile(0.5)) for slope in slopes))
 
 
+@on_cpu()
 def agreement(
     first: Attribution, second: Attribution, *, segments: Partition = None, k: int = 5
 ) -> Agreement:
@@ -106,6 +111,7 @@ def agreement(
     return Agreement(correlation(*_ranks(both)), overlap, float(_unit(both).prod(0).sum()))
 
 
+@on_cpu()
 def sensitivity(
     explainer: BayLime | Callable[[Tensor], Attribution],
     image: Any,

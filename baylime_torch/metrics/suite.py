@@ -1,37 +1,36 @@
 """The metrics that need the model, in one call from a model, an image and an attribution."""
 
-import contextlib
-import functools
-import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from ..base import limits
-from ..explainer import as_explainer
+from ..base.devices import on_cpu
+from ..explainer import Target, as_explainer
 from ..image.fills import FillLike
 from ..image.segments import SegmentsLike
 from ..results.explanation import Explanation
 from . import concentration, fidelity
 from .attribution import Attribution, weights_of
-from .game import Game, playing
+from .fidelity import Curve
+from .removals import Removals
 
-Result = TypeVar("Result")
+Segmentation = SegmentsLike | Explanation
 
 
 class Metric(NamedTuple):
-    """A score of (S,) weights in a game, and which way is better."""
+    """A score of (S,) weights under removals, and which way is better."""
 
     score: Callable[..., Any]
     higher_is_better: bool
 
 
-def _gap(game: Game, weights: Tensor, **fill: Any) -> float:
-    inserted = fidelity.insertion(game, weights, **fill)
-    return inserted.area - fidelity.deletion(game, weights, **fill).area
+def _gap(model: Removals, weights: Tensor, **fill: Any) -> float:
+    inserted = fidelity.insertion(model, weights, **fill)
+    return inserted.area - fidelity.deletion(model, weights, **fill).area
 
 
 METRICS = {
@@ -49,13 +48,13 @@ METRICS = {
 }
 
 
-def score(name: str, game: Game, weights: Tensor, fill: FillLike | None) -> Any:
+def score(name: str, model: Removals, weights: Tensor, fill: FillLike | None) -> Any:
     """Return the named metric, with its own default fill if none is given."""
-    return METRICS[name].score(game, weights, **({} if fill is None else {"fill": fill}))
+    return METRICS[name].score(model, weights, **({} if fill is None else {"fill": fill}))
 
 
 def score_all(
-    game: Game,
+    model: Removals,
     weights: Tensor,
     *,
     metrics: Sequence[str] = tuple(METRICS),
@@ -67,19 +66,21 @@ def score_all(
         limits.one_of("metric", name, list(METRICS))
     if not weights.any():
         return dict.fromkeys(names, math.nan)
-    return {name: float(score(name, game, weights, fill)) for name in names}
+    return {name: float(score(name, model, weights, fill)) for name in names}
 
 
-@contextlib.contextmanager
-def _trial(
+@on_cpu()
+def _run(
+    metric: Callable[[Removals, Tensor], Any],
     model: Any,
     image: Any,
     attribution: Attribution,
-    *,
-    target: int | str | None = None,
-    segments: SegmentsLike | Explanation = None,
-    preprocessed: bool = False,
-) -> Iterator[tuple[Game, Tensor]]:
+    target: Target,
+    segments: Segmentation,
+    preprocessed: bool,
+    blank: float | None = math.nan,
+) -> Any:
+    """Return a metric of an attribution, or `blank`, unless that is None, if it is all zero."""
     explainer = as_explainer(model)
     known = next((a for a in (attribution, segments) if isinstance(a, Explanation)), None)
     if isinstance(segments, Explanation):
@@ -91,8 +92,9 @@ def _trial(
     if known is not None and not _same_photo(known.photo, masked.photo):
         raise ValueError("The explanation is of another image or crop. Give the one it explains.")
     weights = weights_of(attribution, masked.segments, masked.crop)
-    with playing(explainer, masked, target, known.settings.output if known else None) as game:
-        yield game, weights
+    with explainer.playing(masked, [target]) as game:
+        removals = Removals(game, known.settings.output if known else explainer.output)
+        return metric(removals, weights) if weights.any() or blank is None else blank
 
 
 def _same_photo(a: Tensor, b: Tensor) -> bool:
@@ -100,35 +102,149 @@ def _same_photo(a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape and float((a.float() - b).abs().mean()) < 2
 
 
-def _public(metric: Callable[..., Result], blank: Any = math.nan) -> Callable[..., Result]:
-    """Return `metric` as a function of what `_trial` takes. All-zero weights give `blank`."""
-    shared, own = inspect.signature(_trial), inspect.signature(metric)
-    options = list(own.parameters.values())[2:]
-    signature = own.replace(parameters=[*shared.parameters.values(), *options])
-
-    @functools.wraps(metric)
-    def run(*args: Any, **kwargs: Any) -> Result:
-        given = signature.bind(*args, **kwargs).arguments
-        where = {name: given.pop(name) for name in shared.parameters if name in given}
-        with _trial(**where) as (game, weights):
-            if weights.any() or blank is None:
-                return metric(game, weights, **given)
-            return blank(game) if callable(blank) else blank
-
-    run.__signature__ = signature  # type: ignore[attr-defined]
-    return run
+def deletion(
+    model: Any,
+    image: Any,
+    attribution: Attribution,
+    *,
+    target: Target = None,
+    segments: Segmentation = None,
+    preprocessed: bool = False,
+    fill: FillLike = "black",
+) -> Curve:
+    """Return the output as segments are hidden, the most positive first. A lower area is better."""
+    metric = partial(fidelity.deletion, fill=fill)
+    return _run(metric, model, image, attribution, target, segments, preprocessed, None)
 
 
-def _no_curve(game: Game) -> fidelity.Curve:
-    return fidelity.Curve(*torch.full((2, len(game) + 1), math.nan, dtype=torch.float64))
+def insertion(
+    model: Any,
+    image: Any,
+    attribution: Attribution,
+    *,
+    target: Target = None,
+    segments: Segmentation = None,
+    preprocessed: bool = False,
+    fill: FillLike = "blur",
+) -> Curve:
+    """Return the output as segments are shown, the most positive first. A higher area is better."""
+    metric = partial(fidelity.insertion, fill=fill)
+    return _run(metric, model, image, attribution, target, segments, preprocessed, None)
 
 
-deletion = _public(fidelity.deletion, _no_curve)
-insertion = _public(fidelity.insertion, _no_curve)
-faithfulness_correlation = _public(fidelity.faithfulness_correlation)
-infidelity = _public(fidelity.infidelity)
-comprehensiveness = _public(fidelity.comprehensiveness)
-sufficiency = _public(fidelity.sufficiency)
-monotonicity = _public(fidelity.monotonicity)
-auc_tp = _public(fidelity.auc_tp)
-measure = _public(score_all, None)
+def faithfulness_correlation(
+    model: Any,
+    image: Any,
+    attribution: Attribution,
+    *,
+    target: Target = None,
+    segments: Segmentation = None,
+    preprocessed: bool = False,
+    share: float = 0.2,
+    n_samples: int = 100,
+    seed: int = 0,
+    fill: FillLike = "gray",
+) -> float:
+    """Return how well weights predict the effect of hiding random sets. Higher is better."""
+    metric = partial(
+        fidelity.faithfulness_correlation, share=share, n_samples=n_samples, seed=seed, fill=fill
+    )
+    return _run(metric, model, image, attribution, target, segments, preprocessed)
+
+
+def infidelity(
+    model: Any,
+    image: Any,
+    attribution: Attribution,
+    *,
+    target: Target = None,
+    segments: Segmentation = None,
+    preprocessed: bool = False,
+    rescale: bool = True,
+    n_samples: int = 100,
+    seed: int = 0,
+    fill: FillLike = "gray",
+) -> float:
+    """Return the squared error of the weights as predictions of the output. Lower is better."""
+    metric = partial(
+        fidelity.infidelity, rescale=rescale, n_samples=n_samples, seed=seed, fill=fill
+    )
+    return _run(metric, model, image, attribution, target, segments, preprocessed)
+
+
+def comprehensiveness(
+    model: Any,
+    image: Any,
+    attribution: Attribution,
+    *,
+    target: Target = None,
+    segments: Segmentation = None,
+    preprocessed: bool = False,
+    share: float = 0.3,
+    fill: FillLike = "gray",
+) -> float:
+    """Return how far the output falls when the top `share` is hidden. Higher is better."""
+    metric = partial(fidelity.comprehensiveness, share=share, fill=fill)
+    return _run(metric, model, image, attribution, target, segments, preprocessed)
+
+
+def sufficiency(
+    model: Any,
+    image: Any,
+    attribution: Attribution,
+    *,
+    target: Target = None,
+    segments: Segmentation = None,
+    preprocessed: bool = False,
+    share: float = 0.3,
+    fill: FillLike = "gray",
+) -> float:
+    """Return how far the output falls when only the top `share` is shown. Lower is better."""
+    metric = partial(fidelity.sufficiency, share=share, fill=fill)
+    return _run(metric, model, image, attribution, target, segments, preprocessed)
+
+
+def monotonicity(
+    model: Any,
+    image: Any,
+    attribution: Attribution,
+    *,
+    target: Target = None,
+    segments: Segmentation = None,
+    preprocessed: bool = False,
+    fill: FillLike = "gray",
+) -> float:
+    """Return the share of insertion steps that gain no less than the next. Higher is better."""
+    metric = partial(fidelity.monotonicity, fill=fill)
+    return _run(metric, model, image, attribution, target, segments, preprocessed)
+
+
+def auc_tp(
+    model: Any,
+    image: Any,
+    attribution: Attribution,
+    *,
+    target: Target = None,
+    segments: Segmentation = None,
+    preprocessed: bool = False,
+    fill: FillLike = "gray",
+) -> float:
+    """Return the area under the threshold-performance curve. Lower is better."""
+    metric = partial(fidelity.auc_tp, fill=fill)
+    return _run(metric, model, image, attribution, target, segments, preprocessed)
+
+
+def measure(
+    model: Any,
+    image: Any,
+    attribution: Attribution,
+    *,
+    target: Target = None,
+    segments: Segmentation = None,
+    preprocessed: bool = False,
+    metrics: Sequence[str] = tuple(METRICS),
+    fill: FillLike | None = None,
+) -> dict[str, float]:
+    """Return the named metrics, sharing their model calls. Without `fill`, each has its own."""
+    metric = partial(score_all, metrics=metrics, fill=fill)
+    return _run(metric, model, image, attribution, target, segments, preprocessed, None)

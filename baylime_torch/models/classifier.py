@@ -8,6 +8,9 @@ from typing import Any
 
 from ..base import limits
 from ..base.defaults import RETURNS, TASKS
+from .state import unwrap
+
+_PROBLEM_TYPES = {"multi_label_classification": "multilabel", "regression": "regression"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +23,8 @@ class Classifier:
         preprocess: From a PIL image, or a (C, H, W) tensor from 0 to 1, to the (C, H, W) input.
             None scales 8-bit pixels to 0–1 and leaves floats as they are.
         labels: The name of each class, as a sequence or a mapping from index.
-        task: "multiclass", "binary", "multilabel" or "regression". A model with one output is
-            binary unless it is said to be otherwise.
+        task: "multiclass", "binary", "multilabel" or "regression". By default it is what a Hugging
+            Face configuration says, or else multiclass; a model with one output is then binary.
         returns: "logits", "probabilities", or "auto" to tell from the outputs.
         output_key: The position, key or attribute of the scores, where the network returns
             several things that could be them.
@@ -35,7 +38,7 @@ class Classifier:
     _: KW_ONLY
     preprocess: Callable[[Any], Any] | None = field(default=None, repr=False)
     labels: Sequence[str] | None = field(default=None, repr=False)
-    task: str = "multiclass"
+    task: str = "auto"
     returns: str = "auto"
     output_key: int | str | None = None
     forward_args: Sequence[Any] = field(default=(), repr=False)
@@ -48,6 +51,11 @@ class Classifier:
                 f"The model is a {type(self.net).__name__}. Give an nn.Module, a function or an "
                 "ONNX Runtime session, or load one by name with load_classifier()."
             )
+        if self.task == "auto":
+            problem = getattr(getattr(unwrap(self.net), "config", None), "problem_type", None)
+            object.__setattr__(self, "task", _PROBLEM_TYPES.get(str(problem), "multiclass"))
+        if not isinstance(self.forward_args, list | tuple):
+            object.__setattr__(self, "forward_args", (self.forward_args,))
         limits.one_of("task", self.task, TASKS)
         limits.one_of("returns", self.returns, RETURNS)
         labels = self.labels
@@ -62,6 +70,15 @@ class Classifier:
             object.__setattr__(self, "labels", tuple(map(str, labels)))
         if not self.name:
             object.__setattr__(self, "name", getattr(self.net, "__name__", type(self.net).__name__))
+
+    @property
+    def declares_binary(self) -> bool:
+        """Whether a lone output is said to be a class's score, by the task or by two labels."""
+        return self.task == "binary" or len(self.labels or ()) == 2
+
+
+class Bare(Classifier):
+    """A model that was given with no description, and so takes preprocessed inputs."""
 
 
 def find_target(target: object, names: Sequence[str]) -> int:

@@ -2,45 +2,48 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
-from torch import fx, nn
+import torch
+from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
-from .state import CONVOLUTIONS, hooks_of, private_copy
+from .state import CONVOLUTIONS
+from .survey import hooks_of
 
 _NORMS = (nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+# Through these, a tensor's values can steer Python, and another image could take another path.
+_STEERING = {"__bool__", "__int__", "__float__", "__index__", "item", "tolist", "numpy", "equal"}
 
 
-def fold_batch_norms(net: nn.Module) -> None:
+def fold_batch_norms(net: nn.Module, run: Callable[[], object]) -> None:
     """Fold, in place, each BatchNorm that is the only reader of a convolution.
 
-    The data flow is read from a symbolic trace. Where a module cannot be traced, its children
-    are tried one by one. The network keeps its own `forward`.
+    The data flow is read by watching `run` call the network once.
     """
-    if not _has_norm(net):
-        return
     places = Counter(module for _, module in net.named_modules(remove_duplicate=False))
-    # Tracing runs user code on proxies, which it may store: trace a copy to throw away.
-    for conv_name, norm_name in _pairs(private_copy(net, share_tensors=True), ""):
-        conv, norm = net.get_submodule(conv_name), net.get_submodule(norm_name)
-        rest = _after_norm(norm)
-        if (
-            rest is not None
-            and type(conv) in CONVOLUTIONS
-            and places[conv] == places[norm] == 1
-            and not hooks_of(conv) + hooks_of(norm)
-            and "forward" not in vars(conv) | vars(norm)
-            and norm.running_mean is not None
-        ):
+    plain = {
+        module: name
+        for name, module in net.named_modules()
+        if places[module] == 1 and not hooks_of(module) and "forward" not in vars(module)
+    }
+    convolutions = {id(m.weight): m for m in plain if type(m) in CONVOLUTIONS}
+    norms = {id(m.running_mean): m for m in plain if _after_norm(m) is not None}
+    if not norms or not convolutions:
+        return
+    with _Flow() as flow:
+        flow.read(run())
+    for weight, mean in flow.pairs():
+        conv: Any = convolutions.get(id(weight))
+        norm: Any = norms.get(id(mean))
+        if conv is not None and norm is not None:
             conv.weight, conv.bias = fuse_conv_bn_weights(
-                *(conv.weight, conv.bias, norm.running_mean, norm.running_var),  # type: ignore[arg-type]
-                *(norm.eps, norm.weight, norm.bias),  # type: ignore[arg-type]
+                conv.weight, conv.bias, mean, norm.running_var, norm.eps, norm.weight, norm.bias
             )
-            net.set_submodule(norm_name, rest.eval())
-
-
-def _has_norm(module: nn.Module) -> bool:
-    return any(isinstance(child, _NORMS) for child in module.modules())
+            net.set_submodule(plain[norm], _after_norm(norm).eval())  # type: ignore[union-attr]
 
 
 def _after_norm(norm: nn.Module) -> nn.Module | None:
@@ -53,36 +56,33 @@ def _after_norm(norm: nn.Module) -> nn.Module | None:
     return None
 
 
-class _Tracer(fx.Tracer):
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        # A hook may read or change what passes, and must not be called with a proxy.
-        plain = isinstance(m, _NORMS + CONVOLUTIONS)
-        return plain or bool(hooks_of(m)) or not _has_norm(m)
+class _Flow(TorchFunctionMode):
+    """Counts the readers of each tensor. Unlike an FX trace, it touches no other thread."""
 
+    def __init__(self) -> None:
+        self.steered = False
+        self.readers: Counter[Tensor] = Counter()  # tensors hash by identity
+        self.convolved: dict[Tensor, Tensor] = {}  # from an output to its weight
+        self.normalised: list[tuple[Tensor, Tensor]] = []  # an input and a running mean
 
-def _pairs(module: nn.Module, prefix: str) -> list[tuple[str, str]]:
-    """Return the names of each (module, BatchNorm) where one feeds the other and nothing else."""
-    if isinstance(module, _NORMS) or not _has_norm(module):
-        return []
-    try:
-        nodes = list(_Tracer(autowrap_modules=()).trace(module).nodes)  # type: ignore[arg-type]
-    except Exception:  # control flow on values, or anything else that a proxy cannot do
-        children = module.named_children()
-        return [pair for name, child in children for pair in _pairs(child, f"{prefix}{name}.")]
-    uses = Counter(node.target for node in nodes if node.op == "call_module")
-    uses.update(node.target.rpartition(".")[0] for node in nodes if node.op == "get_attr")
-    pairs = []
-    for node in nodes:
-        if node.op != "call_module" or uses[node.target] > 1:
-            continue
-        called = module.get_submodule(node.target)
-        source = node.args[0] if len(node.args) == 1 else None
-        if not isinstance(called, _NORMS):
-            pairs += _pairs(called, f"{prefix}{node.target}.")
-        elif (
-            isinstance(source, fx.Node)
-            and source.op == "call_module"
-            and len(source.users) == uses[source.target] == 1
-        ):
-            pairs.append((f"{prefix}{source.target}", f"{prefix}{node.target}"))
-    return pairs
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        self.steered |= getattr(func, "__name__", "") in _STEERING
+        if result is None or any(isinstance(leaf, Tensor) for leaf in tree_leaves(result)):
+            self.read((args, kwargs))  # asking for a shape is no reading
+        if func in (torch.conv2d, torch.conv3d) and len(args) > 1:
+            self.convolved[result] = args[1]
+        elif func is nn.functional.batch_norm and args[1] is not None:
+            self.normalised.append((args[0], args[1]))
+        return result
+
+    def read(self, values: object) -> None:
+        self.readers.update(leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor))
+
+    def pairs(self) -> list[tuple[Tensor, Tensor]]:
+        """Return the weight and the running mean of each pair that nothing else reads."""
+        chains = [
+            (self.convolved[y], y, mean) for y, mean in self.normalised if y in self.convolved
+        ]
+        alone = [chain for chain in chains if all(self.readers[part] == 1 for part in chain)]
+        return [] if self.steered else [(weight, mean) for weight, _, mean in alone]

@@ -1,20 +1,30 @@
-"""From a model's outputs to the log-odds of a class."""
+"""The one reading of a model's table of scores: as logits, probabilities or plain values."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
+from ..base.devices import widest_float
 from .classifier import Classifier, find_target
+from .outputs import OutputError
 
 _SMALLEST_PROBABILITY = 1e-12
 _SLACK = 0.01  # rounding in half precision
-
-
-class AmbiguousOutputError(ValueError):
-    """The outputs could be logits or probabilities."""
+_LAST_STEPS = {"linear": "logits", "conv2d": "logits", "sigmoid": "probabilities"}
+_IN_WORDS = {
+    "multiclass": "the {} of classes that exclude each other",
+    "multilabel": "the {} of independent labels",
+    "binary": "the {} of class 1, of two classes",
+    "regression": "plain values",
+}
+_ONE_OUTPUT = (
+    "Declare task='regression' to explain the number as it is, as for a similarity or a "
+    "measurement, or task='binary' with returns='logits' or 'probabilities' for a classifier."
+)
 
 
 @dataclass(frozen=True)
@@ -24,23 +34,36 @@ class Readout:
     Attributes:
         task: As in `Classifier`, but "binary" only where there is one output.
         returns: "logits", "probabilities", or "values" for regression.
+        width: How many outputs each input has, if that is known.
     """
 
     task: str
     returns: str
+    width: int | None = None
 
-    def scores(self, outputs: Tensor) -> Tensor:
-        """Return float64 log-odds (N, classes), or values for regression; NaN where invalid.
+    def __str__(self) -> str:
+        return f"The model's output was read as {_IN_WORDS[self.task].format(self.returns)}."
+
+    def scores(self, table: Tensor) -> Tensor:
+        """Return log-odds (N, classes), or values for regression; NaN where this reading fails.
 
         A binary model has two classes: its one output is the score of class 1.
         """
-        values = outputs.double()
+        if self.width not in (None, table.shape[1]):
+            raise OutputError(
+                "The model's number of outputs changes with the size of the batch. A tensor in "
+                "forward_args with a leading axis of one is repeated for each image; bind one "
+                "that must not be, such as a text prompt, with functools.partial."
+            )
+        values = table.to(widest_float(table.device))
         if self.returns == "probabilities":
-            values = values.where((values >= -_SLACK) & (values <= 1 + _SLACK), torch.nan)
+            valid = (values >= -_SLACK) & (values <= 1 + _SLACK)
             if self.task == "multiclass":
+                valid &= (values.sum(1, keepdim=True) - 1).abs() < _SLACK
                 values = values.clamp_min(_SMALLEST_PROBABILITY).log()
             else:
-                values = values.logit(_SMALLEST_PROBABILITY)
+                values = values.logit(max(_SMALLEST_PROBABILITY, torch.finfo(values.dtype).eps))
+            values = values.where(valid, torch.nan)
         if self.task == "binary":
             return torch.cat([-values, values], 1)
         if self.task != "multiclass":
@@ -53,75 +76,133 @@ class Readout:
         rest = total + torch.log1p(-(values - total).exp().clamp_max(0.5))
         return values - rest.scatter(1, top, others)
 
-    def class_names(self, model: Classifier, n_classes: int) -> Sequence[str]:
+    def refuse_invalid(self, scores: Tensor) -> None:
+        """Raise an error if any of the (N, T) scores is not finite."""
+        if count := int((~scores.isfinite()).any(1).sum()):
+            advice = "Check its weights and preprocessing, or try another fill."
+            if self.returns == "probabilities":
+                advice = (
+                    "Or they are no probabilities, as the first looked: they leave 0 to 1 or do "
+                    "not sum to 1. Then declare returns='logits', or task='multilabel' if each "
+                    "class has its own sigmoid, or task='regression'."
+                )
+            raise OutputError(
+                f"The model's outputs are NaN or infinite for {count} of {len(scores)} inputs. "
+                + advice
+            )
+
+    def refuse_measurement(self, model: Classifier, scores: Tensor, index: int) -> None:
+        """Raise an error if an undeclared lone output, with these (N,) scores, is no logit.
+
+        Logits of masked images come near zero, or are at least never all large and positive.
+        """
+        if self.task == "binary" and self.returns == "logits" and not model.declares_binary:
+            low, high = (scores if index else -scores).aminmax()
+            if low > 7 or (low >= 0 and high > 20) or high < -20:
+                raise OutputError(
+                    f"The model's one output stays between {low:.3g} and {high:.3g}, so it "
+                    f"may be no logit. {_ONE_OUTPUT}"
+                )
+
+    def class_names(self, model: Classifier) -> Sequence[str]:
         """Return a name for each class."""
-        labels = model.labels
+        labels, count = model.labels, 2 if self.task == "binary" else self.width or 0
         if labels is None:
             word = "output" if self.task == "regression" else "class"
-            return [f"{word} {index}" for index in range(n_classes)]
+            return [f"{word} {index}" for index in range(count)]
         if self.task == "binary" and len(labels) == 1:
             return [f"not {labels[0]}", labels[0]]
-        if len(labels) != n_classes:
+        if len(labels) != count:
             raise ValueError(
-                f"There are {len(labels)} labels but the model has {n_classes} classes. "
+                f"There are {len(labels)} labels but the model has {count} classes. "
                 "Give one name for each."
             )
         return labels
 
-    def find(self, model: Classifier, target: object, names: Sequence[str]) -> int:
-        """Return the index of a class given by index or name."""
+    def find(self, model: Classifier, target: object, whole: Tensor) -> int:
+        """Return the index of a class given by index or name; for None, the top one of `whole`."""
+        names = self.class_names(model)
+        if target is None:
+            if self.task == "regression" and len(names) > 1:
+                raise ValueError(f"The regression has {len(names)} outputs. Say which with target.")
+            return int(whole.argmax())
         index = find_target(target, names)
         if self.task == "binary" != model.task and index == 0 and target != names[0]:
             raise ValueError(
                 "The model has one output, so target=0 is ambiguous. Use target=1 for that output, "
-                "or Classifier(net, task='binary') to explain the negative class as 0."
+                "or declare task='binary' to explain the negative class as 0."
             )
         return index
 
 
-def choose_readout(model: Classifier, outputs: Tensor, extremes: Callable[[], Tensor]) -> Readout:
-    """Return how to read a model, from its (N, K) outputs on a few images.
+def choose_readout(
+    model: Classifier, table: Tensor, again: Callable[[], Tensor] | None = None
+) -> Readout:
+    """Return how to read a model, by what is declared and by its (N, K) outputs on a few inputs.
 
     Args:
         model: What the user has declared.
-        outputs: Without NaN.
-        extremes: Returns outputs for inputs far out of range, which carry logits out of 0 to 1
-            but not probabilities. It is called only if `outputs` leave a doubt.
+        table: The explained input's outputs come first.
+        again: Returns the table of some input. It is called only if `table` leaves a doubt.
     """
-    width = outputs.shape[1]
+    width = table.shape[1]
     if model.task == "regression":
-        return Readout("regression", "values")
+        return Readout("regression", "values", width)
     if model.task == "binary" and width > 2:
         raise ValueError(f"task is 'binary' but the model has {width} outputs. Correct the task.")
     task = "multilabel" if model.task == "multilabel" else "binary" if width == 1 else "multiclass"
-    sums_to_one = width > 1 and bool(((outputs.sum(1) - 1).abs() < _SLACK).all())
-    if model.returns == "logits":
-        return Readout(task, "logits")
-    if model.returns == "probabilities":
-        if not _in_unit_range(outputs) or (task == "multiclass" and not sums_to_one):
-            raise ValueError(
-                "returns is 'probabilities' but the outputs leave 0 to 1 or do not sum to 1. "
-                "Use returns='logits', or task='multilabel' for independent labels."
-            )
-        return Readout(task, "probabilities")
-    if not _in_unit_range(outputs):
-        return Readout(task, "logits")
-    if sums_to_one:
-        return Readout(task, "probabilities")
-    with contextlib.suppress(Exception):  # a model may refuse such inputs; the doubt then stays
-        outputs = torch.cat([outputs, extremes()])
-    outputs = outputs[~outputs.isnan().any(1)]
-    spread = float((outputs.amax(0) - outputs.amin(0)).max())
-    if not _in_unit_range(outputs) or spread == 0:  # a constant gives zero weights either way
-        return Readout(task, "logits")
-    if task != "multiclass" and spread > 0.5:
-        return Readout(task, "probabilities")
-    raise AmbiguousOutputError(
+    returns = model.returns
+    if returns == "auto":
+        returns = "logits" if table.isnan().any() else _infer(model, task, table, again)
+    return Readout(task, returns, width)
+
+
+def _infer(model: Classifier, task: str, table: Tensor, again: Callable[[], Tensor] | None) -> str:
+    values, exclusive = table.double(), task == "multiclass"
+    low, high, sums = float(values.min()), float(values.max()), values.sum(1)
+    unit, whole = low >= -1e-6 and high <= 1 + 1e-3, bool((values == values.round()).all())
+    if unit and (((sums - 1).abs() < _SLACK).all() if exclusive else whole):
+        return "probabilities"
+    if low >= 0 and high > 1 and (whole if task == "binary" else not table.is_floating_point()):
+        raise OutputError(
+            "The model returns whole numbers, which look like class numbers. Make it return the "
+            "scores of the classes, or declare returns='logits' or task='regression'."
+        )
+    totals = any(((sums / total - 1).abs() < _SLACK).all() for total in (100, 255))
+    if low >= 0 and (totals if exclusive else task == "multilabel" and 20 < high <= 100):
+        raise OutputError(
+            "The model's scores look like percentages, or probabilities from 0 to 255. Divide "
+            "them so that they are probabilities, or declare returns='logits' if they are."
+        )
+    lone = task == "binary" and not model.declares_binary
+    if not unit and not (lone and low >= -1 - 1e-3 and high <= 1 + 1e-3):  # as a cosine would
+        return "logits"
+    last = _last_step(again) if again else None
+    if last == "logits" or (last and not exclusive):
+        return last
+    # Above ½, a lone number has the same weights as a probability and as a plain value.
+    if unit and not exclusive and (not lone or values[0, 0] >= 0.5):
+        return "probabilities"
+    if lone:
+        raise OutputError(f"The model's one output stays between -1 and 1. {_ONE_OUTPUT}")
+    raise OutputError(
         "The model's outputs stay between 0 and 1, so it is ambiguous whether they are logits or "
-        "probabilities. Use Classifier(net, returns='logits') or returns='probabilities', with "
-        "task='multilabel' if each class has its own sigmoid."
+        "probabilities. Declare returns='logits', or task='multilabel' if each class has its own "
+        "sigmoid, or task='regression' to explain an output as it is, as for similarities."
     )
 
 
-def _in_unit_range(outputs: Tensor) -> bool:
-    return bool(((outputs >= -1e-6) & (outputs <= 1 + 1e-3)).all())
+def _last_step(again: Callable[[], Tensor]) -> str | None:
+    """Return what the outputs are, if they come straight from a linear layer or a sigmoid."""
+    latest: dict[str, Tensor] = {}
+
+    class Watch(TorchFunctionMode):
+        def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            result = func(*args, **kwargs or {})
+            if kind := _LAST_STEPS.get(getattr(func, "__name__", "")):
+                latest[kind] = result.clone()
+            return result
+
+    with Watch():
+        values = again().flatten().cpu().double()
+    return next((k for k, v in latest.items() if v.flatten().cpu().double().equal(values)), None)

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from ..base import defaults
+from ..base.devices import checked_device
 from ..base.files import PathLike
 from .classifier import Classifier
 from .imports import imported
-from .runner import checked_device
 from .state import first_convolution
 
 Weights = dict[str, Tensor]

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ..games.session import Session
-from ..models.forward import Forward, OutputError
+from ..base.devices import is_out_of_memory, send
+from ..base.errors import one_line
+from ..games.game import Game
+from ..games.images import ImageGame
 from .layers import Layer, NoLayerError, find_layer, hooked
 
-CALLS_PER_PASS = 3  # what a forward and a backward pass cost, in forward passes
 _STEPS = 16
 
 Result = TypeVar("Result")
@@ -23,26 +24,33 @@ class NoGradientError(ValueError):
     """Gradients cannot be taken through the model."""
 
 
-def gradcam_layer(session: Session, target: int) -> Layer:
+class Scoring(nn.Module):
+    """A function of a batch as a module, for Captum, with the network's layers in reach."""
+
+    def __init__(self, net: nn.Module, function: Score) -> None:
+        super().__init__()
+        self.net, self.function = net, function
+
+    def forward(self, batch: Tensor) -> Tensor:
+        """Return the function's (N, K) outputs."""
+        return self.function(batch)
+
+
+def gradcam_layer(game: ImageGame, at: int = 0) -> Layer:
     """Return the layer that Grad-CAM uses. It is looked for once per model and input shape."""
-    runner, shape = session.runner, session.image.input.shape
-    if not isinstance(runner.net, nn.Module):
-        raise NoLayerError("Grad-CAM needs an nn.Module, not a function. Use prior=None.")
-    if ("layer", shape) not in runner.findings:
-        with runner.forked_rng():  # a random model must draw alike with and without this search
-            runner.findings["layer", shape] = differentiate(
-                session,
-                target,
-                lambda forward, score, x: find_layer(forward.net, score, x),  # type: ignore[arg-type]
-            )
-    return runner.findings["layer", shape]
+    if not game.reference.forward.held.modules:
+        raise NoLayerError("Grad-CAM needs a torch network, and none was found. Use prior=None.")
+
+    def search(through: Game, score: Score, x: Tensor) -> Layer:
+        return find_layer(through.forward.layers, score, x)
+
+    return game.once("layer", lambda: differentiate(game, at, search))
 
 
-def gradcam(session: Session, target: int) -> Tensor:
-    """Return the signed Grad-CAM of the target's score, on the layer's grid."""
-    layer = gradcam_layer(session, target)
-    session.calls += CALLS_PER_PASS
-    return differentiate(session, target, lambda f, score, x: gradcam_map(f.net, layer, score, x))  # type: ignore[arg-type]
+def gradcam(game: ImageGame, at: int) -> Tensor:
+    """Return the signed Grad-CAM of the score of target number `at`, on the layer's grid."""
+    layer = gradcam_layer(game, at)
+    return differentiate(game, at, lambda g, f, x: gradcam_map(g.forward.layers, layer, f, x))
 
 
 def gradcam_map(net: nn.Module, layer: Layer, score: Score, x: Tensor) -> Tensor:
@@ -60,46 +68,40 @@ def gradcam_map(net: nn.Module, layer: Layer, score: Score, x: Tensor) -> Tensor
     return cam[0, 0].detach().cpu()
 
 
-def integrated_gradients(session: Session, target: int) -> Tensor:
+def integrated_gradients(game: ImageGame, at: int) -> Tensor:
     """Return Integrated Gradients along the path from the fill to the image, per pixel."""
     from captum.attr import IntegratedGradients
 
-    def attribute(_: Forward, score: Score, x: Tensor) -> Tensor:
+    def attribute(through: Game, score: Score, x: Tensor) -> Tensor:
+        size = max(1, min(_STEPS, through.rows_at_once // 2))
+        fill = game.image.fill[None].to(x)
         return IntegratedGradients(score).attribute(
-            x,
-            session.image.fill[None].to(x),
-            n_steps=_STEPS,
-            internal_batch_size=max(1, min(_STEPS, session.batch_size // 2)),
+            x, fill, n_steps=_STEPS, internal_batch_size=size
         )
 
-    session.calls += CALLS_PER_PASS * _STEPS
-    return differentiate(session, target, attribute)[0].sum(0).detach().cpu()
+    return differentiate(game, at, attribute)[0].sum(0).detach().cpu()
 
 
 def differentiate(
-    session: Session, target: int, method: Callable[[Forward, Score, Tensor], Result]
+    game: ImageGame, at: int, method: Callable[[Game, Score, Tensor], Result]
 ) -> Result:
-    """Return `method(model, score, x)` with gradients on, on a private copy where that works.
+    """Return `method(through, score, x)` with gradients on.
 
-    `score` maps a batch to the target's (N,) log-odds, and `x` is the image as a batch of one.
+    `through` is the differentiable game, `score` maps a batch to the (N,) scores of target
+    number `at`, and `x` is the image as a batch of one.
     """
-    error: Exception | None = None
-    for forward in session.runner.differentiable(session.image.input.dtype):
-
-        def score(batch: Tensor, forward: Forward = forward) -> Tensor:
-            # The clone lets a model write to its input.
-            return session.readout.scores(forward(batch.clone()))[:, target]
-
-        try:
-            with gradients_on():
-                x = session.image.input[None].to(forward.device, forward.dtype, copy=True)
-                return method(forward, score, x)
-        except (RuntimeError, AssertionError, TypeError, OutputError) as caught:
-            error = caught
-    cause = str(error).partition("\n")[0].rstrip(".")
-    raise NoGradientError(
-        f"Gradients cannot be taken through this model ({cause}). Use prior=None."
-    ) from error
+    through = game.differentiable()
+    x = send(game.image.input[None], through.forward.device, through.forward.dtype).clone()
+    try:
+        with gradients_on():  # the clone lets a model write to its input
+            return method(through, lambda batch: through.evaluate(batch.clone())[:, at], x)
+    except (RuntimeError, AssertionError, TypeError) as error:
+        if is_out_of_memory(error):
+            raise
+        cause = one_line(error)[:200].rstrip(".")
+        raise NoGradientError(
+            f"Gradients cannot be taken through this model ({cause}). Use prior=None."
+        ) from error
 
 
 @contextlib.contextmanager

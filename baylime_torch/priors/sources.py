@@ -1,17 +1,16 @@
 """Priors that need the model: ours by name, and any Captum attribution."""
 
-import contextlib
 import inspect
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..base import limits
 from ..base.defaults import PRIORS
 from ..bayes.prior import Prior, Shapes
-from ..games.session import Session
+from ..games.game import Game
+from ..games.images import ImageGame
 from ..models import state
-from ..models.forward import Forward
 from . import gradients
 from .layers import NoLayerError
 from .maps import PriorLike, named_sources, resolve_prior
@@ -24,34 +23,39 @@ def check_prior(spec: PriorLike) -> None:
             limits.one_of("prior", source, PRIORS)
 
 
-def compute_prior(spec: PriorLike, session: Session, target: int) -> Prior | Shapes | None:
-    """Return the prior for one target of the session's image."""
-    image = session.image
-    return resolve_prior(spec, image.segments, image.crop, lambda s: _heatmap(s, session, target))
+def compute_prior(spec: PriorLike, game: ImageGame, at: int) -> Prior | Shapes | None:
+    """Return the prior for the game's target number `at`."""
+    image = game.image
+    return resolve_prior(spec, image.segments, image.crop, lambda s: _heatmap(s, game, at))
 
 
-def _heatmap(source: Any, session: Session, target: int) -> Tensor | None:
+def _heatmap(source: Any, game: ImageGame, at: int) -> Tensor | None:
     if source == "auto":
-        with contextlib.suppress(NoLayerError, gradients.NoGradientError):
-            cam = gradients.gradcam(session, target)
-            return cam if cam.isfinite().all() and min(cam.shape[-2:]) > 1 else None
+        try:
+            cam = gradients.gradcam(game, at)
+            if cam.isfinite().all() and min(cam.shape[-2:]) > 1:
+                return cam
+            cause = "Grad-CAM is not finite, or is no map."
+        except (NoLayerError, gradients.NoGradientError) as error:
+            cause = str(error).rpartition(" Use ")[0]
+        game.ledger.note(f"No prior was used. {cause}")
         return None
     if source == "gradcam":
-        return gradients.gradcam(session, target)
+        return gradients.gradcam(game, at)
     if source == "integrated_gradients":
-        return gradients.integrated_gradients(session, target)
+        return gradients.integrated_gradients(game, at)
     if inspect.isclass(source) and hasattr(source, "attribute"):
-        return _captum_class(source, session, target)
+        return _captum_class(source, game, at)
     attribute = getattr(source, "attribute", source)
     if not callable(attribute):
         raise ValueError(
             f"A {type(source).__name__} is no prior. Give one of {PRIORS}, a heat map as an "
             "array, a Captum attribution, an Explanation, a Prior or None."
         )
-    return _on_own_model(attribute, session, target)
+    return _on_own_model(attribute, game, at)
 
 
-def _captum_class(method: Any, session: Session, target: int) -> Tensor:
+def _captum_class(method: Any, game: ImageGame, at: int) -> Tensor:
     """Run a Captum class such as `Saliency`, on a copy, since some of them rewire the model."""
 
     needed = [
@@ -66,31 +70,19 @@ def _captum_class(method: Any, session: Session, target: int) -> Tensor:
             "or functools.partial(instance.attribute, ...) with those arguments."
         )
 
-    def attribute(forward: Forward, score: gradients.Score, x: Tensor) -> Tensor:
-        module = _Scoring(forward.net, score, session)
+    def attribute(through: Game, score: gradients.Score, x: Tensor) -> Tensor:
+        module = gradients.Scoring(through.forward.layers, lambda batch: score(batch)[:, None])
         return method(module).attribute(x.requires_grad_(), target=0)
 
-    return gradients.differentiate(session, target, attribute).detach()
+    return gradients.differentiate(game, at, attribute).detach()
 
 
-class _Scoring(nn.Module):
-    """The target's score as a module with one output, with the network's layers in reach."""
-
-    def __init__(self, net: Any, score: gradients.Score, session: Session) -> None:
-        super().__init__()
-        self.net, self.score, self.session = net, score, session
-
-    def forward(self, batch: Tensor) -> Tensor:
-        self.session.calls += len(batch) * (gradients.CALLS_PER_PASS if batch.requires_grad else 1)
-        return self.score(batch)[:, None]
-
-
-def _on_own_model(attribute: Any, session: Session, target: int) -> Tensor:
+def _on_own_model(attribute: Any, game: ImageGame, at: int) -> Tensor:
     """Run an attribution that the user has bound to their own model."""
-    own = session.runner.own(session.image.input.dtype)
-    x = session.image.input[None].to(own.device, own.dtype, copy=True).requires_grad_()
-    binary = session.readout.task == "binary"
-    with state.evaluating(attribute), state.no_new_hooks(own.net), gradients.gradients_on():
+    own, target = game.own(), game.classes.indices[at]
+    x = game.image.input[None].to(own.device, own.dtype, copy=True).requires_grad_()
+    binary = game.classes.readout.task == "binary"
+    with state.evaluating(attribute), state.no_new_hooks(own.held), gradients.gradients_on():
         result = attribute(x, target=0 if binary else target)
     if isinstance(result, tuple):  # with a convergence delta
         result = result[0]

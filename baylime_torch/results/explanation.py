@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..base import limits
 from ..base.defaults import ESTIMATORS, OUTPUTS
+from ..base.devices import on_cpu
 from ..base.files import PathLike
 from ..base.threads import one_thread
 from ..bayes.estimators import choose_estimator, estimate
@@ -18,6 +19,7 @@ from ..bayes.posterior import Posterior
 from ..bayes.prior import Shapes
 from ..bayes.samples import kernel_weights
 from ..bayes.stopping import Tolerance
+from ..models.readout import Readout
 from ..priors.maps import PriorLike, resolve_prior
 from ..views.values import Finding, Scene
 from ..views.wording import summary
@@ -42,6 +44,7 @@ class Explanation(Record, Weighted):
     posterior: Posterior
 
     @classmethod
+    @on_cpu()
     def fit(cls, record: Record) -> "Explanation":
         """Return the explanation that a record's samples, prior and settings give."""
         estimator, width = record.settings.estimator, record.settings.kernel_width
@@ -72,6 +75,7 @@ class Explanation(Record, Weighted):
         """Return the weight per pixel, which is how this serves as a prior for another image."""
         return self.partition.paint(self.posterior.mean / self.partition.areas)
 
+    @on_cpu()
     def sparse(self, k: int = 5) -> Surrogate:
         """Return a linear surrogate refitted on the top k segments alone."""
         k = limits.whole_number("k", k, 1, limits.MAX_SEGMENTS)
@@ -82,6 +86,7 @@ class Explanation(Record, Weighted):
         fit = fit_linear(samples.masks[:, kept], samples.outputs, weights, paired=samples.paired)
         return Surrogate(labels[kept], fit)
 
+    @on_cpu()
     def refit(
         self,
         prior: PriorLike = SAME,
@@ -140,14 +145,17 @@ class Explanation(Record, Weighted):
         rule = tolerance if isinstance(tolerance, Tolerance) else Tolerance(tolerance)
         return math.ceil(self.settings.n_samples * max(rule.excess(self.posterior) ** 2 - 1, 0))
 
+    @on_cpu()
     def scene(self) -> Scene:
         """Return the plain values that figures and pages are drawn from."""
         made, names = self.settings, {at: str(at) for at in self.segment_labels.tolist()}
         quantity = "value" if made.output == "value" else "probability"
         asked = self.label, made.output, quantity, self.prediction, made.n_samples, self.posterior
-        finding = Finding(*asked, self.top(len(names)), names, "segment", made.stopped)
+        notes = str(Readout(made.task, made.returns)), *made.notes
+        finding = Finding(*asked, self.top(len(names)), names, "segment", made.stopped, notes)
         return Scene(finding, self.photo.numpy(), self.partition.index.numpy())
 
+    @on_cpu()
     def plot(
         self,
         path: PathLike | None = None,
@@ -170,6 +178,7 @@ class Explanation(Record, Weighted):
 
         return figures.deliver(plot.draw([self.scene()], top, limit), path, show)
 
+    @on_cpu()
     def explore(self, path: PathLike | None = None) -> "Explorer":
         """Return an interactive page, which shows in a notebook; with `path`, save it as HTML."""
         from ..views.explorer import explore
@@ -180,6 +189,7 @@ class Explanation(Record, Weighted):
             explorer.save(path)
         return explorer
 
+    @on_cpu()
     def save(self, path: PathLike) -> None:
         """Write a `.baylime` file, atomically."""
         storage.write(path, self, self.posterior)
@@ -206,6 +216,7 @@ def plot_together(
     return figures.deliver(plot.draw([ex.scene() for ex in explanations], top), path, show)
 
 
+@on_cpu()
 def load(path: PathLike) -> Explanation:
     """Return the explanation that a `.baylime` file holds."""
     return Explanation._of(*storage.read(path))

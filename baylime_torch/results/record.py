@@ -38,6 +38,7 @@ class Settings:
         compiled: Whether that copy was compiled.
         batch_size: The batch size at the end.
         versions: Of this package and the libraries that bear on the result.
+        notes: Why each faster way to run, or the automatic prior, was given up.
     """
 
     model: str
@@ -59,6 +60,7 @@ class Settings:
     compiled: bool
     batch_size: int
     versions: Mapping[str, str]
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

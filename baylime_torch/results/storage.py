@@ -19,7 +19,7 @@ from ..bayes.samples import Samples
 from ..image.segments import Segments
 from .record import Record, Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "baylime"
 _SCALARS = ("target", "label", "prediction", "model_calls")
 _POSTERIOR_SCALARS = ("intercept", "r2", "trust", "precision", "noise_precision")
@@ -88,7 +88,9 @@ def _checksum(tensors: dict[str, Tensor], header: dict[str, Any]) -> int:
 
 
 def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> tuple[Record, Posterior]:
-    settings = Settings(**header["settings"])
+    settings = Settings(
+        **header["settings"] | {"notes": tuple(header["settings"].get("notes", ()))}
+    )
     segments = Segments(tensors["segment_index"].long(), tensors["segment_labels"])
     masks = np.unpackbits(tensors["masks"].numpy(), axis=1, count=len(segments)).astype(bool)
     prior: Prior | Shapes | None = None

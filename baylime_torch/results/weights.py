@@ -18,7 +18,7 @@ class Weighted:
     @property
     def segment_labels(self) -> Tensor:
         """The ascending label of the feature that each weight belongs to."""
-        return torch.arange(len(self.posterior.mean))
+        return torch.arange(len(self.posterior.mean), device="cpu")
 
     @property
     def weights(self) -> Tensor:

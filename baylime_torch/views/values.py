@@ -25,6 +25,7 @@ class Finding:
     names: dict[int, str]  # of each `Weight.segment`, in the posterior's order
     noun: str = "feature"
     stopped: str = "n_samples"
+    notes: tuple[str, ...] = ()  # how the output was read, and what was given up
 
 
 @dataclass(frozen=True, eq=False)

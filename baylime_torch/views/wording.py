@@ -52,4 +52,4 @@ def summary(finding: Finding, top: int = 5) -> str:
     for name, w in zip(names, finding.ranked, strict=False):
         weight, interval = f"{w.weight:{style}}", f"{w.low:{style}} to {w.high:{style}}"
         lines.append(f"{name:>{width}} {weight:>10} {interval:>23}  {w.probability_positive:13.2f}")
-    return "\n".join([headline(finding), fit_line(finding), *lines])
+    return "\n".join([headline(finding), fit_line(finding), *lines, *finding.notes])

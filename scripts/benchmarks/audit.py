@@ -55,9 +55,7 @@ def speed(photos, count, options, scratch):
 
     run(linked(scratch / "one", photos, 1), "warm")
     [explainer] = loaded
-    bare = best_bare(
-        explainer.model.net, explainer.prepare(photos[0]).input, explainer.runner.device
-    )
+    bare = best_bare(explainer.model.net, explainer.prepare(photos[0]).input, explainer.runs_on)
     calls = bl.load(next((scratch / "warm").rglob("*.baylime"))).model_calls
     bare_times = [seconds(partial(bare, calls))]
     ours = seconds(partial(run, linked(scratch / "photos", photos, count or 12), "out"))

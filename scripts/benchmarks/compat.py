@@ -15,8 +15,9 @@ import torch
 from lime import lime_image as theirs
 
 import baylime_torch as bl
-from baylime_torch.compat import fitting
+from baylime_torch.bayes import selection
 from baylime_torch.compat import lime_image as ours
+from baylime_torch.compat import queries
 from scripts.experiments.recorded import KERNEL_WIDTH, MEAN, STD, load_cases
 from scripts.timing import timed
 
@@ -63,11 +64,11 @@ def accuracy(folder: Path, count: int) -> None:
         for case in cases:
             truth, size = case.truth().double(), len(case.truth())
             random, paired = case.samples(n, paired=False), case.samples(n - 1)
-            distances = fitting.distances(random.masks, "cosine")
+            distances = queries.distances(random.masks, "cosine")
             x, y = random.masks.long().numpy(), random.outputs.float().numpy()[:, None]
             pairs = base.explain_instance_with_data(x, y, distances, 0, size)[1]
             outputs = paired.outputs.float().double()
-            _, fit = fitting.fit_default(
+            _, fit = selection.fit_default(
                 paired.masks, outputs, KERNEL_WIDTH, case.geometry, "none", size
             )
             both = torch.stack([torch.tensor([w for _, w in sorted(pairs)]), fit.mean])

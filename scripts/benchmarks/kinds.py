@@ -95,7 +95,7 @@ def main():
         explainer = bl.BayLime(model, progress=False)
         x = explainer.prepare(image).input
         is_module = isinstance(model.net, nn.Module)
-        bare = best_bare(model.net, x, explainer.runner.device) if is_module else None
+        bare = best_bare(model.net, x, explainer.runs_on) if is_module else None
         bare = bare or bare_onnx(model.net, x)
         count = arguments.samples // (8 if x.numel() > 2**22 else 1)
         precision = explainer.explain(image, n_samples=8).settings.precision

@@ -38,7 +38,7 @@ def main() -> None:
 
     model = bl.load_classifier(args.model, device=args.device)
     explainers = [bl.BayLime(model, device=args.device, precision=p) for p in ("float32", "auto")]
-    device = explainers[0].runner.device
+    device = explainers[0].runs_on
     net = model.net.to(device).eval()
     paths = [item.path for item in find_images([args.folder])[: args.photos]]
     x = torch.stack([explainers[0].prepare(path).input for path in paths])

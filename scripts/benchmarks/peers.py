@@ -19,10 +19,9 @@ from lime import lime_image
 from torch.fx.experimental.optimization import fuse
 
 import baylime_torch as bl
+from baylime_torch.base.devices import checked_device, cpu_has_bfloat16
 from baylime_torch.cli.options import example_photo
 from baylime_torch.games.designs import paired_masks
-from baylime_torch.games.session import Session
-from baylime_torch.models.runner import checked_device, cpu_has_bfloat16
 from scripts.timing import seconds
 
 MODELS = [
@@ -100,9 +99,8 @@ def run_captum(half_net, image, device, target, count):
 def loop_seconds(explainer, image, count):
     """Return the time of the sampling loop alone."""
     masks = paired_masks(count, len(image.segments), 0)
-    with explainer.runner.active():
-        session = Session.start(explainer.runner, image, [None], masks=masks)
-        return seconds(lambda: session.scores(masks))
+    with explainer.playing(image) as game:
+        return seconds(lambda: game.scores(masks))
 
 
 def benchmark(spec, arguments, device):

@@ -25,8 +25,8 @@ from baylime_torch.bayes.estimators import estimate
 from baylime_torch.bayes.posterior import Posterior
 from baylime_torch.bayes.prior import Prior, Shapes
 from baylime_torch.bayes.samples import kernel_weights
+from baylime_torch.games.game import CALLS_PER_PASS
 from baylime_torch.metrics import kendall_w
-from baylime_torch.priors.gradients import CALLS_PER_PASS
 from scripts.experiments.recorded import BLOCK, KERNEL_WIDTH, Case, error, lime_weights, load_cases
 
 COUNTS = (64, 128, 256, 384, 512, 1024, 4096)

@@ -5,6 +5,7 @@ python -m scripts.experiments.claim_fidelity PHOTOS --plot docs/images/claim_fid
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from baylime_torch.evaluation.peers import PEERS, Job
 from baylime_torch.evaluation.plots import draw_intervals
 from baylime_torch.evaluation.summary import mean_interval
 from baylime_torch.metrics import fidelity
-from baylime_torch.metrics.game import playing
+from baylime_torch.metrics.removals import Removals
 from scripts.experiments import claims
 
 # The fills that deletion ends in and that insertion starts from.
@@ -29,14 +30,12 @@ RIVALS = ("lime", "kernel_shap", "gradcam")
 
 def shipped_lime(job: Job) -> tuple[torch.Tensor, np.ndarray]:
     """Return the weights and the segments of `lime` at its defaults: quickshift and mean fill."""
-    image = job.session.image
-
-    def renderer(forward):
-        matrix, black = (t.to(forward.device) for t in (image.colours.matrix, image.colours.black))
-        return lambda photos: (photos.float() / 255 @ matrix.T + black).movedim(-1, 1)
+    image, game = job.game.image, job.game.fastest
+    matrix, black = (t.to(game.forward.device) for t in (image.colours.matrix, image.colours.black))
+    game = replace(game, render=lambda photos: (photos / 255 @ matrix.T + black).movedim(-1, 1))
 
     def predict(photos):
-        return job.session.scores_of(torch.from_numpy(photos), renderer).sigmoid().numpy()
+        return game(torch.from_numpy(photos).float()).sigmoid().numpy()
 
     result = LimeImageExplainer(random_state=job.seed).explain_instance(
         image.photo.numpy(), predict, (0,), top_labels=None, num_samples=job.budget, batch_size=40
@@ -46,20 +45,22 @@ def shipped_lime(job: Job) -> tuple[torch.Tensor, np.ndarray]:
 
 def areas(explainer, image, name: str, budget: int, seed: int) -> dict:
     """Return one method's areas, by [removal, [deletion, insertion], [by steps, by pixels]]."""
-    with playing(explainer, image) as game:
+    with explainer.playing(image) as game:
         torch.manual_seed(seed)
-        job, before = Job(explainer, game, budget, seed), game.session.calls
+        job, before = Job(explainer, Removals(game, "probability"), budget, seed), game.ledger.calls
         if name == "lime":
             weights, segments = shipped_lime(job)
             image = explainer.prepare(image, segments=segments)
         else:
             weights = PEERS[name](job)
-        calls = game.session.calls - before
-    with playing(explainer, image) as game:
+        calls = game.ledger.calls - before + getattr(weights, "model_calls", 0)
+        weights = getattr(weights, "weights", weights)
+    with explainer.playing(image) as game:
+        model = Removals(game, "probability")
         curves = [
             [
-                fidelity.deletion(game, weights, fill=end),
-                fidelity.insertion(game, weights, fill=start),
+                fidelity.deletion(model, weights, fill=end),
+                fidelity.insertion(model, weights, fill=start),
             ]
             for end, start in REMOVALS.values()
         ]

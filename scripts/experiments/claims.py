@@ -18,7 +18,8 @@ from baylime_torch.bayes.estimators import estimate
 from baylime_torch.bayes.prior import Prior, Shapes
 from baylime_torch.evaluation.peers import Job, paper_prior
 from baylime_torch.games.designs import paired_masks, random_masks
-from baylime_torch.metrics.game import Game, playing
+from baylime_torch.games.images import ImageGame
+from baylime_torch.metrics.removals import Removals
 from baylime_torch.priors.sources import compute_prior
 from baylime_torch.results.record import geometry_of
 from scripts.experiments.recorded import BLOCK, KERNEL_WIDTH, Case, lime_weights, load_cases
@@ -77,35 +78,39 @@ def studies(args: argparse.Namespace) -> Iterator[Study]:
         for case in load_cases(args.folder):
             if case.model == name and case.photo < args.photos:
                 image = explainer.prepare(case.image(), segments=case.segments, preprocessed=True)
-                with playing(explainer, image.with_fill(case.fill), case.target) as game:
+                with explainer.playing(image.with_fill(case.fill), [case.target]) as game:
                     study = _study(explainer, game, case)
                 yield study
         return
     for number, item in enumerate(find_images([args.folder])[: args.photos]):
-        with playing(explainer, explainer.prepare(item.path)) as game:
+        with explainer.playing(explainer.prepare(item.path)) as game:
             study = _study(explainer, game, _record(game, args, number, item.path))
         yield study
 
 
-def _study(explainer: bl.BayLime, game: Game, case: Case) -> Study:
-    shapes = compute_prior("auto", game.session, case.target)
-    return Study(case, shapes, paper_prior(Job(explainer, game, 0, 0), full=True))
+def _study(explainer: bl.BayLime, game: ImageGame, case: Case) -> Study:
+    shapes = compute_prior("auto", game, 0)
+    return Study(
+        case, shapes, paper_prior(Job(explainer, Removals(game, "probability"), 0, 0), full=True)
+    )
 
 
-def _record(game: Game, args: argparse.Namespace, number: int, path: Path) -> Case:
-    session, segments = game.session, game.session.image.segments
-    masks = torch.stack([draw(args.masks, len(game), 0) for draw in (random_masks, paired_masks)])
+def _record(game: ImageGame, args: argparse.Namespace, number: int, path: Path) -> Case:
+    segments = game.image.segments
+    masks = torch.stack(
+        [draw(args.masks, len(segments), 0) for draw in (random_masks, paired_masks)]
+    )
     return Case(
         model=args.model,
         photo=number,
         path=path,
-        fill=session.image.fill_name,
-        target=session.targets[0],
+        fill=game.image.fill_name,
+        target=game.classes.indices[0],
         segments=segments.index,
         geometry=geometry_of(segments),
         masks=masks,
-        scores=session.scores(masks.flatten(0, 1)).view(2, -1),
-        weights=torch.full((2, len(game)), torch.nan),
+        scores=game.scores(masks.flatten(0, 1)).view(2, -1),
+        weights=torch.full((2, len(segments)), torch.nan),
     )
 
 

@@ -1,6 +1,5 @@
 """`lime`'s kernels and feature selection, on our posteriors."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,30 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..bayes.estimators import estimate
-from ..bayes.linear import fit_linear
-from ..bayes.population import Population
-from ..bayes.posterior import Posterior
-from ..bayes.samples import Geometry, Samples
+from .estimators import estimate
+from .linear import fit_linear
+from .population import Population
+from .posterior import Posterior
+from .samples import Geometry, Samples
 
 SELECTIONS = ("auto", "forward_selection", "highest_weights", "lasso_path", "none")
 _MOST_FORWARD = 6  # "auto" selects forward up to so many features
-_SCIPY_NAMES: dict[object, str] = {
-    "l1": "cityblock",
-    "manhattan": "cityblock",
-    "l2": "euclidean",
-    "nan_euclidean": "euclidean",
-}
-
-
-def distances(masks: Tensor, metric: str | Callable[..., float]) -> NDArray[np.float64]:
-    """Return the (N,) distances of masks from the whole image, by scikit-learn's metric names."""
-    from scipy.spatial.distance import cdist
-
-    rows = masks.double().numpy()
-    found = cdist(rows, np.ones_like(rows[:1]), _SCIPY_NAMES.get(metric, metric))[:, 0]
-    # An empty mask has no direction; scikit-learn puts it at a right angle.
-    return np.nan_to_num(found, nan=1.0).clip(0) if metric == "cosine" else found
 
 
 def fit_default(
@@ -101,6 +84,17 @@ def select(weights: Tensor, gram: Tensor, method: str, count: int) -> Tensor:
         kept[best] = True
         signs += float(left[best].sign())
     return kept.nonzero()[:, 0]
+
+
+def ridge(masks: Tensor, outputs: Tensor, weights: Tensor, penalty: float = 1.0) -> Tensor:
+    """Return the (S,) coefficients of a weighted ridge regression with a free intercept.
+
+    With kernel weights and a penalty of 1, this is the `lime` package's fit.
+    """
+    x, y, w = masks.double(), outputs.double(), weights.double()
+    x, y = x - w @ x / w.sum(), y - y[0] - w @ (y - y[0]) / w.sum()
+    gram = x.T @ (w[:, None] * x) + penalty * torch.eye(x.shape[1])
+    return torch.linalg.lstsq(gram, (x.T @ (w * y))[:, None], driver="gelsd").solution[:, 0]
 
 
 def weighted_r2(outputs: NDArray[Any], fitted: NDArray[Any], weights: NDArray[Any]) -> float:

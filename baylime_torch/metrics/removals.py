@@ -1,41 +1,38 @@
-"""One model, image and target, seen as a function from masks to outputs."""
+"""A game's output as segments are removed, under any fill."""
 
-import contextlib
-from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..explainer import BayLime
-from ..games.session import Session
+from ..games.images import ImageGame
 from ..image.fills import FillLike
 from ..image.masked import MaskedImage
 
-_ROWS_AT_ONCE = 512  # bounds the memory where every class's score is kept
 
-
-class Game:
-    """Scores masks through the hot loop. It remembers answers, so metrics share their calls.
+class Removals:
+    """Remembers the answers of a game with one target, so that metrics share their calls.
 
     Attributes:
-        session: With one target.
+        game: What is asked.
         sigmoid: Whether the output is the target's probability, and not its score.
         whole: The output for the whole image.
     """
 
-    def __init__(self, session: Session, output: str) -> None:
-        self.session = session
-        self.sigmoid = output == "probability" and session.readout.task != "regression"
+    def __init__(self, game: ImageGame, output: str) -> None:
+        self.game = game
+        self.sigmoid = output == "probability" and game.classes.readout.task != "regression"
         self._fills: dict[str, tuple[MaskedImage, dict[bytes, float]]] = {}
         self.whole = float(self.ask(torch.ones(1, len(self), dtype=torch.bool)))
 
     def __len__(self) -> int:
-        return len(self.session.image.segments)
+        return len(self.game.image.segments)
 
     def ask(self, masks: Tensor, image: MaskedImage | None = None) -> Tensor:
         """Return the (N,) outputs for (N, S) masks, at a model call each."""
-        scores = self.session.scores(masks, image or self.session.image)[:, 0]
+        scores = self.game.scores(masks, image or self.game.image)[:, 0]
         return scores.sigmoid() if self.sigmoid else scores
 
     def values(self, masks: Tensor, fill: FillLike) -> Tensor:
@@ -49,35 +46,21 @@ class Game:
 
     def places(self, masks: Tensor, fill: FillLike) -> Tensor:
         """Return, for (N, S) masks, how many classes score above the target."""
-        ours, forward = self.session, self.session.forward
-        every = Session.resume(
-            ours.runner,
-            self._under(fill)[0],
-            list(range(len(ours.names))),
-            ours.readout,
-            forward.precision if forward.tuned else None,
-            ours.batch_size,
-        )
-        parts = map(every.scores, masks.split(_ROWS_AT_ONCE))
-        return torch.cat([(scores > scores[:, ours.targets]).sum(1) for scores in parts])
+        classes = self.game.classes
+
+        def read(raw: Any, count: int) -> Tensor:
+            scores = classes.every(raw, count)
+            return (scores > scores[:, classes.indices[0], None]).sum(1, keepdim=True)
+
+        return replace(self.game.on(self._under(fill)[0]), read=read)(masks)[:, 0]
 
     def _under(self, fill: FillLike) -> tuple[MaskedImage, dict[bytes, float]]:
         if isinstance(fill, str) and fill in self._fills:
             return self._fills[fill]
         (everything,) = _keys(torch.ones(1, len(self), dtype=torch.bool))
-        state = self.session.image.with_fill(fill), {everything: self.whole}
+        state = self.game.image.with_fill(fill), {everything: self.whole}
         return self._fills.setdefault(fill, state) if isinstance(fill, str) else state
 
 
 def _keys(masks: Tensor) -> list[bytes]:
     return [row.tobytes() for row in np.packbits(masks.numpy(), axis=1)]
-
-
-@contextlib.contextmanager
-def playing(
-    explainer: BayLime, image: MaskedImage, target: object = None, output: str | None = None
-) -> Iterator[Game]:
-    """Yield the game of one image. The model is in evaluation mode meanwhile."""
-    with explainer.runner.active():
-        session = Session.start(explainer.runner, image, [target], explainer.batch_size)
-        yield Game(session, output or explainer.output)

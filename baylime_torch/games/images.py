@@ -1,0 +1,260 @@
+"""The game of one image, played on the fastest way to run the model that agrees with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..base import limits
+from ..base.devices import is_out_of_memory
+from ..base.errors import ChangedError, one_line
+from ..bayes.samples import Samples
+from ..image.masked import MaskedImage
+from ..models.forward import HALVES, Forward
+from ..models.outputs import OutputError, table_in
+from ..models.readout import choose_readout
+from ..models.runner import Runner, Way
+from .designs import random_masks
+from .game import Game, Ledger, Read, masking
+from .targets import Classes, Top
+
+_PROBES = 3
+_SPREAD_ROWS = 8
+# How far a copy's scores may be from the model's, as a share of how much masks move them.
+_FULL_TOLERANCE, _HALF_TOLERANCE, _FORCED_TOLERANCE = 0.01, 0.1, 0.5
+_ONE_BY_ONE = "The model's answer depends on the rest of the batch, so images go one at a time."
+
+
+class ImageGame:
+    """Turns masks of one image into scores. Use it inside `Runner.active()`, after `start`.
+
+    Attributes:
+        image: What is masked.
+        ledger: The calls so far.
+        classes: What is read.
+        whole: The score of every class for the whole image, from the model itself.
+        reference: The game on the model itself or, on another device, on an exact copy.
+        fastest: The game that masks are scored on.
+    """
+
+    classes: Classes
+    whole: Tensor
+    reference: Game
+    fastest: Game
+
+    def __init__(self, runner: Runner, image: MaskedImage) -> None:
+        self.image, self.ledger = image, Ledger(runner.most_rows(image.input.shape))
+        self._runner, self._one_by_one, self.seeded = runner, False, runner.seeded
+        self._scored = torch.empty(0), torch.empty(0)  # the first masks, and their scores
+
+    def start(self, targets: Sequence[object] | Top, masks: Tensor | None = None) -> None:
+        """Read the model on the whole image and a few masks, and settle on a way to run it.
+
+        Args:
+            targets: Class indices or names; None among them is the predicted class.
+            masks: Those that will be scored first, if known, which saves a few calls.
+        """
+        runner, size = self._runner, len(self.image.segments)
+        planned = 0 if masks is None else len(masks)
+        masks = random_masks(_PROBES, size, 0) if masks is None else masks
+        probes = masks[:_PROBES]
+        expected = self._probe(targets, probes)
+        if self._depends_on_batch(probes, expected):
+            self._one_by_one = True
+            expected = self._probe(targets, probes)
+        self.fastest, self._scored = self.reference, (probes, expected)
+        for layouts in runner.tuned(self.image.input):
+            tried = self._first(layouts, self.classes, planned, lambda g: g(masks[: _trial(g)]))
+            if tried and self._agrees(tried[0].forward, tried[1], expected):
+                self.fastest, self._scored = tried[0], (masks[: len(tried[1])], tried[1])
+                break
+
+    def resume(
+        self, classes: Classes, samples: Samples, precision: str | None, alone: bool
+    ) -> None:
+        """Go on as an earlier game ended, if the model still gives its answers.
+
+        Args:
+            classes: With one class.
+            samples: The earlier game's.
+            precision: That of the tuned copy that it ran on, if any.
+            alone: Whether its images went one at a time.
+        """
+        runner, x = self._runner, self.image.input
+        self.classes, self._one_by_one = classes, alone
+        order = samples.scores.argsort()
+        rows = order[torch.linspace(0, len(order) - 1, min(_SPREAD_ROWS, len(order))).long()]
+        masks, stored = samples.masks[rows], samples.scores[rows, None]
+        ways = [way for ways in runner.tuned(x, precision) for way in ways] if precision else []
+        self.fastest, now = self._require(ways + runner.references(x), classes, lambda g: g(masks))
+        self.reference = self.fastest
+        excess = _rms(now - stored) - 2 * _rounding(self.fastest.forward, stored)
+        # A random model differs from itself, by as much as it does in two tries.
+        if not (excess <= 0 or excess <= 4 * _rms(now - self.fastest(masks))):
+            raise ChangedError(
+                "The model now answers the explanation's own masks otherwise than it did. Give "
+                "the model as it was, or explain anew."
+            )
+
+    def scores(
+        self, masks: Tensor, image: MaskedImage | None = None, progress: bool | None = False
+    ) -> Tensor:
+        """Return the (N, T) float64 scores of (N, S) masks, on this image or a variant of it."""
+        (first, known), self._scored = self._scored, (torch.empty(0), torch.empty(0))
+        parts = [known] if image is None and len(first) and masks[: len(first)].equal(first) else []
+        if len(rest := masks[len(known) * len(parts) :]):
+            parts.append(self.on(image or self.image)(rest, progress))
+        scores = torch.cat(parts).double()
+        if not scores.isfinite().all() and self.fastest is not self.reference:
+            self.ledger.note("The tuned copy was given up: it overflowed on a later mask.")
+            self.fastest = self.reference
+            return self.scores(masks, image, progress)
+        self.classes.readout.refuse_invalid(scores)
+        return scores
+
+    def on(self, image: MaskedImage) -> Game:
+        """Return the fastest game, on this image or a variant of it."""
+        if image is self.image:
+            return self.fastest
+        return replace(self.fastest, render=_masking(image, self.fastest.forward))
+
+    def differentiable(self) -> Game:
+        """Return the game that gradients are taken through."""
+        forward = self._runner.differentiable(self.image.input, self.reference.forward)
+        return replace(self.reference, forward=forward, render=torch.clone, read=self.classes)
+
+    def own(self) -> Forward:
+        """Return the user's own model, where it is."""
+        return self._runner.own(self.image.input)
+
+    def once(self, name: str, find: Callable[[], Any]) -> Any:
+        """Return a finding about the model on inputs like this. Its calls are not charged."""
+        forward, calls = self.reference.forward, self.ledger.calls
+        key = name, self.image.input.shape, forward.device, forward.model.output_key
+        try:
+            return self._runner.once(key, find)
+        finally:
+            self.ledger.calls = calls
+
+    def outcome(self) -> dict[str, Any]:
+        """Return how the model ran, in the words of `Settings`."""
+        forward, ledger, notes = self.fastest.forward, self.ledger, [*self.ledger.notes]
+        if self._one_by_one:
+            notes.append(_ONE_BY_ONE)
+        if self._runner.most_rows(self.image.input.shape, ledger.most_rows) < limits.MAX_SAMPLES:
+            notes.append("Memory ran out, so batches are smaller.")
+        if self._runner.compile and not ledger.compiled:
+            failure = forward.compiled and forward.compiled.failure
+            notes.append(failure or "Only full batches of a tuned copy are compiled: none ran.")
+        return {
+            "device": str(forward.device),
+            "precision": forward.precision,
+            "tuned": forward.tuned,
+            "compiled": ledger.compiled and forward.tuned,
+            "batch_size": self.fastest.rows_at_once,
+            "notes": tuple(notes),
+        }
+
+    def _probe(self, targets: Sequence[object] | Top, probes: Tensor) -> Tensor:
+        """Find out how to call and read the model, and return its scores of the probes."""
+        model, rows = self._runner.model, torch.cat([torch.ones_like(probes[:1]), probes])
+        ways = self._runner.references(self.image.input)
+        game, table = self._require(ways, partial(table_in, model=model), lambda g: g(rows))
+        readout = choose_readout(model, table, lambda: game(rows[:1]))
+        scores = readout.scores(table)
+        self.whole, self.classes = scores[0], Classes.find(model, readout, targets, scores[0])
+        self.reference = replace(game, read=self.classes)
+        scores = scores[:, list(self.classes.indices)]
+        readout.refuse_invalid(scores)
+        return scores[1:]
+
+    def _depends_on_batch(self, probes: Tensor, expected: Tensor) -> bool:
+        """Whether a mask scores otherwise beside itself than beside others, and not at random."""
+        game, whole = self.reference, self.whole[list(self.classes.indices)]
+        at = int((expected - whole).abs().sum(1).argmax())
+
+        def find() -> bool:
+            first, second = game(probes[[at, at]])
+            allowed = 3 * _rounding(game.forward, torch.cat([whole[None], expected]))
+            return bool(_rms(first - expected[at]) > allowed >= _rms(first - second))
+
+        if game.rows_at_once == 1:
+            return False
+        return self.once("batch", find) if self._runner.copyable else find()
+
+    def _agrees(self, forward: Forward, got: Tensor, expected: Tensor) -> bool:
+        tolerance = _HALF_TOLERANCE if forward.dtype in HALVES else _FULL_TOLERANCE
+        forced = forward.dtype in HALVES and self._runner.precision != "auto"
+        if forced or self.reference.forward.dtype in HALVES:
+            tolerance = _FORCED_TOLERANCE
+        whole = self.whole[None, list(self.classes.indices)]
+        spread = torch.cat([whole, expected, got[len(expected) : _SPREAD_ROWS]]).std(0)
+        error = (got[: len(expected)] - expected).square().mean(0).sqrt()
+        if not (agrees := bool((error <= tolerance * spread).all())):
+            self.ledger.note(
+                f"A copy in {forward.precision} was given up: it differs from the model by over "
+                f"{tolerance:.0%} of how much masks move the output."
+            )
+        return agrees
+
+    def _require(
+        self, ways: Sequence[Way], read: Read, play: Callable[[Game], Tensor]
+    ) -> tuple[Game, Tensor]:
+        """Return what `_first` does, or raise the first way's error."""
+        errors: list[Exception] = []
+        if found := self._first(ways, read, 0, play, errors):
+            return found
+        for note in self.ledger.notes[1:]:
+            errors[0].add_note(note)
+        if self._runner.own(self.image.input).device != self._runner.device:
+            raise ValueError(
+                f"The model cannot run on {self._runner.device}: {one_line(errors[0])} Move the "
+                "model there yourself, with every tensor that it uses, or use the device 'cpu'."
+            ) from errors[0]
+        raise errors[0]
+
+    def _first(
+        self,
+        ways: Sequence[Way],
+        read: Read,
+        planned: int,
+        play: Callable[[Game], Tensor],
+        errors: list[Exception] | None = None,
+    ) -> tuple[Game, Tensor] | None:
+        """Return the game on the first way that runs, and what it gave. Note why others did not."""
+        for name, build in ways:
+            try:
+                forward = build()
+                size = self._runner.batch_size(forward, self.image.input.shape, planned)
+                render = _masking(self.image, forward)
+                game = Game(forward, render, read, 1 if self._one_by_one else size, self.ledger)
+                return game, play(game)
+            except Exception as error:
+                if errors is not None:
+                    if isinstance(error, OutputError) or is_out_of_memory(error):
+                        raise
+                    errors.append(error)
+                self.ledger.note(f"{name} was given up: {one_line(error):.200}")
+        return None
+
+
+def _masking(image: MaskedImage, forward: Forward) -> Callable[[Tensor], Tensor]:
+    return masking(image.input, image.fill, image.segments.index, forward)
+
+
+def _trial(game: Game) -> int:
+    return max(game.rows_at_once, _SPREAD_ROWS)
+
+
+def _rounding(forward: Forward, scores: Tensor) -> float:
+    """Return how far rounding may move scores like these, from one batch or machine to another."""
+    share = _HALF_TOLERANCE if forward.dtype in HALVES else _FULL_TOLERANCE
+    last_digit = torch.finfo(forward.dtype or torch.float32).eps * _rms(scores)
+    return share * _rms(scores - scores.mean(0)) + 2 * last_digit
+
+
+def _rms(values: Tensor) -> float:
+    return float(values.square().mean().sqrt())
