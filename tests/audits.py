@@ -67,7 +67,8 @@ def explain(*arguments):
 
 def launch(*arguments, **variables):
     """Start Python with this folder's modules at hand."""
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "OMP_NUM_THREADS": "1"}
+    paths = os.pathsep.join(map(str, Path(__file__).parents[:2]))
+    env = os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     return subprocess.Popen([sys.executable, *arguments], env=env | variables, text=True, **pipes)
 

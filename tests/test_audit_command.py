@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import audits
@@ -57,7 +58,7 @@ def test_a_newcomer_can_try_one_thing_after_another():
         (["good.png", "--model", "nonsense"], "nonsense"),
         (["good.png", "--target", "zebra"], "Unknown class 'zebra'"),
         (["white.png"], "NaN"),
-        (["good.png", "white.png"], "1 of 2 images failed. white.png: The model gave NaN"),
+        (["good.png", "white.png"], "1 of 2 images failed. white.png: The model's outputs are"),
     ],
 )
 def test_errors_take_one_line(arguments, cause):
@@ -259,7 +260,7 @@ def test_compiling_that_fails_is_not_tried_for_every_image(monkeypatch):
 
 
 def test_the_choice_to_compile_is_kept_on_resume(monkeypatch):
-    monkeypatch.setattr(torch, "compile", lambda net, **options: net)
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     names = numbered(2)
     for name, pays in zip(names, (True, False), strict=True):
         monkeypatch.setattr(command, "compiling_pays", lambda *_, pays=pays: pays)

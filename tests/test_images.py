@@ -1,5 +1,7 @@
 """Arrays, preprocessing, segments and fills."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -21,6 +23,7 @@ from toys import (
 )
 
 import baylime_torch as bl
+from baylime_torch.games.game import masking
 
 NORMALISE = T.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 PIXELS = data.chelsea()[:48, 150:214]
@@ -247,7 +250,8 @@ def test_masking_matches_a_plain_loop(channels_last, device):
     expected = image.input.repeat(5, 1, 1, 1)
     for row, segment in (~masks).nonzero():
         expected[row][:, cells() == segment] = image.fill[:, cells() == segment]
-    batch = image.renderer(torch.device(device), torch.float32, channels_last)(masks.to(device))
+    way = SimpleNamespace(device=torch.device(device), dtype=None, channels_last=channels_last)
+    batch = masking(image.input, image.fill, image.segments.index, way)(masks.to(device))
     assert batch.cpu().equal(expected)
     assert batch.is_contiguous(memory_format=torch.channels_last) == channels_last
 

@@ -1,5 +1,6 @@
 """Every notebook runs from top to bottom, on a small stand-in model."""
 
+import os
 from pathlib import Path
 
 import nbclient
@@ -13,7 +14,7 @@ NOTEBOOKS = sorted((TESTS.parent / "notebooks").glob("*.ipynb"))
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_runs_and_shows_something(path, tmp_path, monkeypatch):
     monkeypatch.setenv("BAYLIME_MODEL", "toys:small_classifier")
-    monkeypatch.setenv("PYTHONPATH", str(TESTS))
+    monkeypatch.setenv("PYTHONPATH", f"{TESTS}{os.pathsep}{TESTS.parent}")
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert not any(cell.outputs for cell in code), "notebooks are stored without outputs"

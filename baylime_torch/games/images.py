@@ -181,7 +181,7 @@ class ImageGame:
             allowed = 3 * _rounding(game.forward, torch.cat([whole[None], expected]))
             return bool(_rms(first - expected[at]) > allowed >= _rms(first - second))
 
-        if game.rows_at_once == 1:
+        if game.rows_at_once == 1 or (expected == whole).all():  # a blank image cannot tell
             return False
         return self.once("batch", find) if self._runner.copyable else find()
 

@@ -74,7 +74,8 @@ def private_copy(
     result = copy.deepcopy(net, memo)
     for network in survey(result).networks:
         if id(network) not in theirs:  # what a closure holds is still the user's
-            network.requires_grad_(False).to(device, dtype)
+            for parameter in network.to(device, dtype).parameters():
+                parameter.detach_()
     return result
 
 

@@ -33,7 +33,7 @@ def table_in(raw: Any, count: int, model: Classifier) -> Tensor:
         got = f"shape {tuple(raw.shape)}" if hasattr(raw, "shape") else f"a {type(raw).__name__}"
         raise OutputError(
             f"The model returned {got} for {count} inputs. It must return one row of scores "
-            "for each; wrap it in a function that does."
+            "for each input; wrap it in a function that does."
         )
     return table
 

@@ -1,5 +1,6 @@
 """The one reading of a model's table of scores: as logits, probabilities or plain values."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,8 @@ from .outputs import OutputError
 
 _SMALLEST_PROBABILITY = 1e-12
 _SLACK = 0.01  # rounding in half precision
-_LAST_STEPS = {"linear": "logits", "conv2d": "logits", "sigmoid": "probabilities"}
+_LAST_STEPS = {"linear": "logits", "conv2d": "logits", "sigmoid": "probabilities", "softmax": ""}
+_POOLS = ("adaptive_avg_pool2d", "adaptive_max_pool2d", "avg_pool2d", "max_pool2d", "mean", "amax")
 _IN_WORDS = {
     "multiclass": "the {} of classes that exclude each other",
     "multilabel": "the {} of independent labels",
@@ -177,7 +179,7 @@ def _infer(model: Classifier, task: str, table: Tensor, again: Callable[[], Tens
     lone = task == "binary" and not model.declares_binary
     if not unit and not (lone and low >= -1 - 1e-3 and high <= 1 + 1e-3):  # as a cosine would
         return "logits"
-    last = _last_step(again) if again else None
+    last = _last_step(again) if again else ""
     if last == "logits" or (last and not exclusive):
         return last
     # Above ½, a lone number has the same weights as a probability and as a plain value.
@@ -192,17 +194,19 @@ def _infer(model: Classifier, task: str, table: Tensor, again: Callable[[], Tens
     )
 
 
-def _last_step(again: Callable[[], Tensor]) -> str | None:
-    """Return what the outputs are, if they come straight from a linear layer or a sigmoid."""
-    latest: dict[str, Tensor] = {}
+def _last_step(again: Callable[[], Tensor]) -> str:
+    """Return what the outputs are, if they come from a linear layer or a sigmoid, pooled or not."""
+    steps: deque[tuple[str, Tensor]] = deque(maxlen=4)
 
     class Watch(TorchFunctionMode):
         def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-            result = func(*args, **kwargs or {})
-            if kind := _LAST_STEPS.get(getattr(func, "__name__", "")):
-                latest[kind] = result.clone()
+            result, name = func(*args, **kwargs or {}), getattr(func, "__name__", "")
+            if name in _LAST_STEPS:
+                steps.append((_LAST_STEPS[name], result.clone()))
+            elif name in _POOLS and steps and isinstance(result, Tensor):
+                steps.append((steps[-1][0], result.clone()))
             return result
 
     with Watch():
         values = again().flatten().cpu().double()
-    return next((k for k, v in latest.items() if v.flatten().cpu().double().equal(values)), None)
+    return next((k for k, v in reversed(steps) if v.flatten().cpu().double().equal(values)), "")
