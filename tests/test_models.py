@@ -162,6 +162,10 @@ MODELS = {
 def test_every_kind_of_model_gives_the_planted_answer(kind, expected, device):
     model = MODELS[kind]()
     is_module = isinstance(getattr(model, "net", model), nn.Module)
+    if kind in ("uncopyable", "reads a closure's hook"):
+        model.to(device)
+    if kind == "scripted" and type(torch.empty(0, device=device)) is not torch.Tensor:
+        pytest.skip("an emulated device's tensors cannot be moved into TorchScript")
     result = quick(model, device=device if is_module else None)
     assert result.target == 1
     torch.testing.assert_close(result.weights, expected, atol=0.02, rtol=0)
@@ -276,8 +280,9 @@ def snapshot(net):
 @pytest.mark.parametrize("failing_call", [None, 1, 2, 3, 5])
 def test_model_and_torch_are_left_as_found(copyable, failing_call, device):
     net = nn.Sequential(RedDetector() if copyable else locked(), nn.Dropout()).train()
-    net[0].act.eval()
-    net(tensor(picture())[None]).sum().backward()
+    home = "cpu" if copyable else device
+    net.to(home)[0].act.eval()
+    net(tensor(picture())[None].to(home)).sum().backward()
     calls = []
 
     def interrupt(*_):

@@ -210,8 +210,9 @@ class ImageGame:
         for note in self.ledger.notes[1:]:
             errors[0].add_note(note)
         if self._runner.own(self.image.input).device != self._runner.device:
+            cause = one_line(errors[0]).rstrip(".")
             raise ValueError(
-                f"The model cannot run on {self._runner.device}: {one_line(errors[0])} Move the "
+                f"The model cannot run on {self._runner.device}: {cause}. Move the "
                 "model there yourself, with every tensor that it uses, or use the device 'cpu'."
             ) from errors[0]
         raise errors[0]
