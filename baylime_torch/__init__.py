@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from .image.decode import read_image as read_image
     from .models.classifier import Classifier as Classifier
     from .models.zoo import load_classifier as load_classifier
+    from .results.drawable import plot_together as plot_together
     from .results.explanation import Explanation as Explanation
     from .results.explanation import load as load
-    from .results.explanation import plot_together as plot_together
 
 _HOMES = {
     "BayLime": "explainer",
@@ -40,7 +40,7 @@ _HOMES = {
     "find_trigger": "frontends.triggers",
     "load": "results.explanation",
     "load_classifier": "models.zoo",
-    "plot_together": "results.explanation",
+    "plot_together": "results.drawable",
     "read_image": "image.decode",
 }
 __all__ = list(_HOMES)

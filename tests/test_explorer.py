@@ -81,7 +81,7 @@ def assert_shows(page, fit, factor=100):
     assert len(shown) == len(fit.weights)
     for w in fit.top(len(shown)):
         expected = [factor * w.weight, factor * w.low, factor * w.high]
-        assert shown[w.segment] == pytest.approx(expected, rel=6e-3, abs=1e-9)
+        assert shown[w.segment] == pytest.approx(expected, rel=6e-3, abs=6e-4)
     r2 = "R² is undefined" if fit.r2 != fit.r2 else f"R² = {fit.r2:.2f}"
     assert r2 in page.inner_text("#fit")
 
@@ -106,7 +106,7 @@ def test_pointing_at_a_segment_or_its_bar_shows_weight_and_interval(visit, ex, e
         label, numbers = read(point_at(page, picture, (cell % 4 + 0.9) / 4, (cell // 4 + 0.1) / 4))
         assert label == cell * 3 + 10
         assert numbers == pytest.approx(
-            [100 * v[cell].item() for v in (ex.weights, low, high)], rel=6e-3
+            [100 * v[cell].item() for v in (ex.weights, low, high)], rel=6e-3, abs=6e-4
         )
         assert page.inner_text("[aria-selected=true]").split()[0] == str(label)
     page.hover("#bar-10")
@@ -168,10 +168,12 @@ def test_names_stay_text_and_explorers_share_a_notebook(visit, ex, explorer):
     name = "</title></script><img src=x onerror=alert(1)>\"'&amp;{{7*7}} 猫"
     odd = explained(prior={name: toys.noise(4, 4)}, output="log_odds", explain={"n_samples": 16})
     odd = replace(odd, label=name + "\udc80", settings=replace(odd.settings, model=name))
-    page = visit(f"<meta charset=utf-8>{explorer._repr_html_()}{odd.explore()._repr_html_()}")
+    page = visit(
+        f"<meta charset=utf-8>{explorer._repr_html_()}{odd.explore(name=name)._repr_html_()}"
+    )
     first, second = page.frames[1:]
     assert second.inner_text("#label") == name + "?"
-    assert second.text_content("main").count(name) == 4 and not second.locator("img").count()
+    assert second.text_content("main").count(name) == 5 and not second.locator("img").count()
     first.fill("#samples", "0")
     assert_shows(first, ex.refit(n_samples=8))
     assert_shows(second, odd, factor=1)
@@ -207,15 +209,101 @@ def test_a_bar_turns_a_volume_to_a_slice_through_its_segment(visit):
     assert point_at(page, "#map", 0.7, 0.2).startswith("Segment 1:")
 
 
+def with_posterior(ex, **changes):
+    return replace(ex, posterior=replace(ex.posterior, **changes))
+
+
+def test_top_segments_that_turn_their_sign_are_a_changed_answer(visit, ex):
+    page = visit(with_posterior(ex, mean=-ex.weights).explore().html)
+    page.fill("#width", "3")
+    state = page.inner_text("#state")
+    assert state.startswith("The answer changed: 0 of") and "now have the opposite sign" in state
+    page = visit(ex.explore().html)
+    page.fill("#width", "3")
+    assert re.match("A what-if: [45] of the saved top 5", page.inner_text("#state"))
+
+
+def test_trust_is_put_in_words_that_fit_its_value(visit):
+    verdicts = {
+        3.3: "3.3: the samples support this map",
+        0.4: "0.4: the samples give this map no clear support",
+        -2.5: "−2.5: the samples support the opposite",
+    }
+    maps = {f"map {z}": toys.noise(4, 4, seed=at) for at, z in enumerate(verdicts)}
+    ex = explained(prior=maps, explain={"n_samples": 16})
+    ex = with_posterior(ex, trust=dict(zip(maps, verdicts, strict=True)))
+    text = visit(ex.explore().html).inner_text("#trust")
+    assert all(verdict in text for verdict in verdicts.values())
+    assert text.count("no clear support") == 1
+
+
+def test_a_clicked_bar_stays_chosen_on_the_way_to_a_slider(visit, explorer):
+    page = visit(explorer.html)
+    page.click("#bar-5")
+    slider, bar = (page.locator(name).bounding_box() for name in ("#prior", "#bar-5"))
+    page.mouse.move(bar["x"] + 50, slider["y"], steps=30)
+    page.fill("#samples", "1")
+    assert point_at(page, "#map", 0.9, 0.9).startswith("Segment 25:")
+    page.click("#bar-10")
+    assert point_at(page, "#map", 0.9, 0.9).startswith("Segment 40:")
+    for let_go in (lambda: page.click("#bar-10"), lambda: page.keyboard.press("Escape")):
+        let_go()
+        assert point_at(page, "#map", 0.9, 0.9).startswith("Segment 55:")
+        page.click("#bar-10")
+
+
+def test_on_a_phone_the_map_stays_in_view_of_every_slider(visit, explorer):
+    page = visit(explorer.html)
+    page.set_viewport_size({"width": 390, "height": 700})
+    for name in ("#samples", "#width", "#prior"):
+        page.click(name, position={"x": 5, "y": 5})
+        heat, slider = (page.locator(part).bounding_box() for part in ("#map", name))
+        assert heat["y"] >= 0 and heat["y"] + heat["height"] < slider["y"] < 700
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_the_page_names_its_image(visit, ex):
+    page = visit(ex.explore(name="cats/tom.jpg").html)
+    assert page.title().startswith("cats/tom.jpg") and "For cats/tom.jpg" in page.inner_text("main")
+
+
+def fills(page, picture):
+    """Return each segment's (red, green, blue) in a heat map."""
+    styles = page.locator(f"{picture} .region").evaluate_all("all => all.map(p => p.style.fill)")
+    return torch.tensor([[int(n) for n in re.findall(r"\d+", style)] for style in styles])
+
+
+def test_negligible_weights_are_pale_plain_numbers_beside_their_log_odds(visit):
+    page = visit(explained(lambda z: 12 + 2 * z[:, 5] - z[:, 10]).explore().html)
+    assert "never moved the probability" in page.inner_text("#negligible")
+    assert not re.search(r"\de[-+]\d", page.inner_text("main") + point_at(page, "#map", 0.4, 0.4))
+    assert fills(page, "#map").min() > 245
+    refit = fills(page, "#layer-0")
+    assert refit[5].tolist() == [213, 94, 0] and refit[10, 2] > refit[10, 0] + 50
+    assert page.inner_text("#layer-0-scale").split() == ["−2.00", "log-odds", "+2.00"]
+
+
+def test_the_prior_and_what_it_changed_are_shown(visit, ex, explorer):
+    page = visit(explorer.html)
+    assert (fills(page, "#layer-0")[:, 2] < 50).tolist() == [at % 4 == 1 for at in range(16)]
+    pulled = ex.refit(bl.Prior(torch.eye(16)[15], 1e6))
+    change = fills(visit(pulled.explore().html), "#layer-1")
+    assert change[15, 0] > change[15, 2] + 150 and change[5, 2] > change[5, 0] + 50
+
+
 def test_the_command_writes_the_same_page_and_spares_the_explanation(ex, explorer, tmp_path):
     file = tmp_path / "cat.jpg.baylime"
     ex.save(file)
     saved = file.read_bytes()
     assert CliRunner().invoke(main, ["explore", str(file)]).exit_code == 0
-    assert (tmp_path / "cat.jpg.html").read_text("utf-8") == explorer.html
+    assert (tmp_path / "cat.jpg.html").read_text("utf-8") == ex.explore(name="cat.jpg").html
     for arguments, cause in (
         ([file, "--out", file], "would replace"),
         ([tmp_path / "no"], "no such"),
+        (
+            [tmp_path],
+            "is a folder. Name one .baylime file in it, or see them all with: baylime rep",
+        ),
     ):
         result = CliRunner().invoke(main, ["explore", *map(str, arguments)])
         assert result.exit_code == 1 and cause in result.output

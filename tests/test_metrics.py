@@ -106,7 +106,7 @@ def test_every_form_of_an_attribution_scores_alike(device):
     explainer = bl.BayLime(toys.red_classifier(), device=device)
     ex = explainer.explain(toys.picture(), segments=labels, n_samples=64)
     expected = metrics.measure(explainer, toys.picture(), ex)
-    spread = ex.prior_map() + (toys.noise(32, 1).double() * torch.tensor([1e-9, -1e-9] * 16))
+    spread = ex.as_prior() + (toys.noise(32, 1).double() * torch.tensor([1e-9, -1e-9] * 16))
     forms = ex.weights.numpy(), ex.heatmap(), ex.heatmap().expand(1, 3, -1, -1), ex.weights[None]
     for form in forms:
         assert metrics.measure(explainer, toys.picture(), form, segments=ex) == expected

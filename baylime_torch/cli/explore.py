@@ -1,5 +1,6 @@
 """`baylime explore`."""
 
+import shlex
 import webbrowser
 from pathlib import Path
 
@@ -14,13 +15,17 @@ def explore(file: Path, out: Path | None, show: bool) -> None:
     """Turn a saved explanation into one interactive HTML page. It needs no model."""
     from ..results.explanation import load
 
-    explanation = load(file)
-    name = f"{file.name.removesuffix('.baylime')}.html"
+    if file.expanduser().is_dir():
+        raise ValueError(
+            f"{file} is a folder. Name one .baylime file in it, or see them all with: "
+            f"baylime report {shlex.quote(str(file))}"
+        )
+    explanation, name = load(file), file.name.removesuffix(".baylime")
     out = (out or file.parent).expanduser()
-    page = out / name if out.is_dir() or not out.suffix else out
+    page = out / f"{name}.html" if out.is_dir() or not out.suffix else out
     if page.exists() and page.samefile(file.expanduser()):
         raise ValueError(f"The page would replace {file}. Give another --out.")
-    explanation.explore(page)
+    explanation.explore(page, name=name)
     click.echo(page)
     if show:
         webbrowser.open(page.resolve().as_uri())

@@ -49,7 +49,7 @@ class Trigger:
     pattern: Tensor = field(repr=False)
     photo: Tensor = field(repr=False)
 
-    def prior_map(self) -> Tensor:
+    def as_prior(self) -> Tensor:
         """Return the (H, W) mask."""
         return self.mask.clone()
 

@@ -42,7 +42,7 @@ def weights_of(
     """
     explained = attribution.partition if isinstance(attribution, Explanation) else None
     if explained and segments and not explained.index.equal(segments.index):
-        return segment_sums(attribution.prior_map(), segments)
+        return segment_sums(attribution.as_prior(), segments)
     if isinstance(attribution, Weighted):
         attribution = attribution.weights
     values = as_tensor(attribution).double()

@@ -40,8 +40,8 @@ def resolve_prior(
     for name, source in named_sources(spec).items():
         if isinstance(source, Prior):
             raise ValueError("A Prior cannot be combined with other priors. Give it alone.")
-        if hasattr(source, "prior_map"):
-            values = segment_sums(source.prior_map(), segments, None)
+        if hasattr(source, "as_prior"):
+            values = segment_sums(source.as_prior(), segments, None)
         elif isinstance(source, Tensor | np.ndarray) or hasattr(source, "__array_interface__"):
             values = segment_sums(source, segments, crop)
         elif (computed := compute(source)) is not None:

@@ -1,8 +1,8 @@
 """The result of explaining one class for one image."""
 
+import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -16,21 +16,19 @@ from ..base.threads import one_thread
 from ..bayes.estimators import choose_estimator, estimate
 from ..bayes.linear import fit_linear
 from ..bayes.posterior import Posterior
-from ..bayes.prior import Shapes
+from ..bayes.prior import Prior, Shapes
 from ..bayes.samples import kernel_weights
 from ..bayes.stopping import Tolerance
 from ..models.readout import Readout
 from ..priors.maps import PriorLike, resolve_prior
 from ..views.values import Finding, Scene
-from ..views.wording import summary
 from . import storage
+from .drawable import Drawable
 from .record import Record, geometry_of
 from .refits import fit_sliders
 from .weights import Surrogate, Weighted
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from ..views.explorer import Explorer
 
 SAME: Any = ...  # the default of an argument for which None has a meaning of its own
@@ -38,7 +36,7 @@ _MADE = ("model", "weights_digest", "fill", "estimator", "n_samples", "kernel_wi
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation(Record, Weighted):
+class Explanation(Record, Weighted, Drawable):
     """A weight with its uncertainty for each segment. It is frozen and holds no model."""
 
     posterior: Posterior
@@ -71,7 +69,7 @@ class Explanation(Record, Weighted):
         """Return the (H, W) map of each pixel's segment's weight; zero outside the region."""
         return self.partition.paint(self.posterior.mean)
 
-    def prior_map(self) -> Tensor:
+    def as_prior(self) -> Tensor:
         """Return the weight per pixel, which is how this serves as a prior for another image."""
         return self.partition.paint(self.posterior.mean / self.partition.areas)
 
@@ -152,39 +150,36 @@ class Explanation(Record, Weighted):
         quantity = "value" if made.output == "value" else "probability"
         asked = self.label, made.output, quantity, self.prediction, made.n_samples, self.posterior
         notes = str(Readout(made.task, made.returns)), *made.notes
-        finding = Finding(*asked, self.top(len(names)), names, "segment", made.stopped, notes)
-        return Scene(finding, self.photo.numpy(), self.partition.index.numpy())
+        moved = float((self.samples.outputs - self.prediction).abs().max())
+        ranked = self.top(len(names))
+        finding = Finding(*asked, ranked, names, "segment", made.stopped, notes, moved)
+        return Scene(finding, self.photo.numpy(), self.partition.index.numpy(), self.prior)
+
+    def _without_prior(self) -> Posterior | None:
+        if self.prior is None:
+            return None
+        return self.refit(None, estimator=self.settings.estimator).posterior
+
+    def _in_log_odds(self) -> Finding:
+        # A `Prior` is in the probability's units.
+        prior = None if isinstance(self.prior, Prior) else SAME
+        return self.refit(prior, output="log_odds").scene().finding
 
     @on_cpu()
-    def plot(
-        self,
-        path: PathLike | None = None,
-        *,
-        top: int = 8,
-        limit: float | None = None,
-        show: bool = False,
-    ) -> "Figure":
-        """Return a figure of the photo, the heat map and the top segments' intervals.
+    def explore(self, path: PathLike | None = None, *, name: str | None = None) -> "Explorer":
+        """Return an interactive page, which shows in a notebook; with `path`, save it as HTML.
 
-        In a notebook it shows by itself, unless it is saved.
-
-        Args:
-            path: Where to save it; the suffix gives the format.
-            top: How many segments get a number and a bar.
-            limit: The |weight| at the ends of the colour scale. By default the largest.
-            show: Open a window, from a script.
+        `name` is what the page calls the image.
         """
-        from ..views import figures, plot
-
-        return figures.deliver(plot.draw([self.scene()], top, limit), path, show)
-
-    @on_cpu()
-    def explore(self, path: PathLike | None = None) -> "Explorer":
-        """Return an interactive page, which shows in a notebook; with `path`, save it as HTML."""
         from ..views.explorer import explore
 
         made = {name: getattr(self.settings, name) for name in _MADE} | {"target": self.target}
-        explorer = explore(self.scene(), fit_sliders(self, self.posterior, self.refit), made)
+        explorer = explore(
+            self._scene(["change"], log_odds=True),
+            fit_sliders(self, self.posterior, self.refit),
+            made,
+            name,
+        )
         if path is not None:
             explorer.save(path)
         return explorer
@@ -194,26 +189,21 @@ class Explanation(Record, Weighted):
         """Write a `.baylime` file, atomically."""
         storage.write(path, self, self.posterior)
 
-    def __repr__(self) -> str:
-        return summary(self.scene().finding)
+    def to_dict(self) -> dict[str, Any]:
+        """Return plain values for `json.dumps`, with a row for each segment, in label order.
 
-    def _repr_png_(self) -> bytes:
-        from ..views import figures, plot
-
-        return figures.encode(plot.draw([self.scene()]))
-
-
-def plot_together(
-    explanations: Sequence[Explanation],
-    path: PathLike | None = None,
-    *,
-    top: int = 8,
-    show: bool = False,
-) -> "Figure":
-    """Return one figure with a row for each explanation, all on one colour scale."""
-    from ..views import figures, plot
-
-    return figures.deliver(plot.draw([ex.scene() for ex in explanations], top), path, show)
+        `centre` is (x, y) in the pixels of `photo`. What is undefined is None.
+        """
+        columns = self.partition.areas.tolist(), self.partition.centres.flip(1).tolist()
+        weights = sorted(self.top(len(self.partition)))
+        rows = [
+            w._asdict() | {"certain": w.certain, "area": int(area), "centre": centre}
+            for w, area, centre in zip(weights, *columns, strict=True)
+        ]
+        names = "label", "target", "prediction", "intercept", "r2", "trust", "model_calls"
+        values = {name: getattr(self, name) for name in names}
+        text = json.dumps(values | {"settings": asdict(self.settings), "segments": rows})
+        return json.loads(text, parse_constant=lambda _: None)  # strict JSON has no NaN
 
 
 @on_cpu()

@@ -2,21 +2,21 @@
 
 import html
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_hex
-from torch import Tensor
 
 from ..base.files import PathLike
 from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
+from .heat import Layer, each_prior, layer_of
 from .outlines import drawing
 from .pages import render, write_page
-from .pictures import cuts_of
-from .style import COLOURMAP
-from .values import Scene, Sliders
+from .pictures import SMALLEST_SCALES, cuts_of
+from .style import COLOURMAP, FADE
+from .values import NEGLIGIBLE, Scene, Sliders
 
 _SLICES = 16  # of a volume
 
@@ -39,9 +39,10 @@ class Explorer:
         )
 
 
-def explore(scene: Scene, sliders: Sliders, made: dict[str, Any]) -> Explorer:
+def explore(scene: Scene, sliders: Sliders, made: dict[str, Any], name: str | None) -> Explorer:
     """Return the page of a scene, with its refits, and the settings that it was `made` with."""
     finding, prior = scene.finding, sliders.priors["as saved"]
+    layers = _layers(scene)
     data = {
         "output": finding.output,
         "labels": list(finding.names.values()),
@@ -53,6 +54,17 @@ def explore(scene: Scene, sliders: Sliders, made: dict[str, Any]) -> Explorer:
         "saved": sliders.saved,
         "fits": {",".join(map(str, at)): _numbers(fit) for at, fit in sliders.fits.items()},
         **_pictures(scene),
+        "layers": [
+            {
+                "values": _short(layer.values),
+                "limit": float(layer.limit),
+                "certain": None if layer.certain is None else layer.certain.tolist(),
+                "output": None if layer.unitless else output,
+            }
+            for layer, output in layers
+        ],
+        "smallestScale": SMALLEST_SCALES.get(finding.output, 0),
+        "fade": FADE,
         "palette": [to_hex(colour) for colour in COLOURMAP(np.linspace(0, 1, 65))],
     }
     page = render(
@@ -60,21 +72,37 @@ def explore(scene: Scene, sliders: Sliders, made: dict[str, Any]) -> Explorer:
         data=data,
         finding=finding,
         made=made,
+        name=name,
+        NEGLIGIBLE=NEGLIGIBLE,
+        layers=layers,
         maps=prior.names if isinstance(prior, Shapes) else (),
         given=isinstance(prior, Prior),
     )
     return Explorer(page)
 
 
-def _numbers(fit: Posterior) -> dict[str, Any]:
-    def short(values: Tensor) -> list[float]:
-        return [float(f"{value:.5g}") for value in values.tolist()]
+def _layers(scene: Scene) -> list[tuple[Layer, str]]:
+    """Return the further heat maps, each with the output that it is about."""
+    layers, output = [], scene.finding.output
+    if refit := scene.finding.log_odds:
+        layer = layer_of(replace(scene, finding=refit), "weights")
+        layers.append((replace(layer, title="The same samples in log-odds"), refit.output))
+    if scene.prior is not None:
+        layers += [(layer_of(one, "prior"), output) for one in each_prior(scene)]
+        layers.append((layer_of(scene, "change"), output))
+    return layers
 
+
+def _short(values: Any) -> list[float]:
+    return [float(f"{value:.5g}") for value in values.tolist()]
+
+
+def _numbers(fit: Posterior) -> dict[str, Any]:
     low, high = fit.interval()
     return {
-        "weight": short(fit.mean),
-        "low": short(low),
-        "high": short(high),
+        "weight": _short(fit.mean),
+        "low": _short(low),
+        "high": _short(high),
         "r2": fit.r2 if math.isfinite(fit.r2) else None,
     }
 

@@ -26,8 +26,10 @@ class NotebookFigure(Figure):
 def encode(figure: Figure, kind: str = "png") -> bytes:
     """Return a figure as the bytes of an image file."""
     buffer = io.BytesIO()
-    quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
-    figure.savefig(buffer, format=kind, **quick)
+    options: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
+    if kind in ("pdf", "svg", "eps"):
+        options["dpi"] = 300  # of the pictures in it, for print
+    figure.savefig(buffer, format=kind, **options)
     return buffer.getvalue()
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 from scipy import ndimage
 from skimage.measure import find_contours
 
+from .heat import shades
 from .pictures import deepest_point, scaled
 from .values import Scene
 
@@ -20,16 +21,14 @@ def drawing(scene: Scene, cut: tuple) -> dict[str, Any]:
     """Return one cut of a scene, ready for JSON.
 
     Returns:
-        `photo` as a data URL; the drawing's `width` and `height`, in half pixels so that every
-        coordinate is whole; `outside`, the path around what is in no segment; and `regions`: for
-        each segment in the picture its position, path, a place for its number, and area.
+        `photo` and its `pale` grey copy as data URLs; the drawing's `width` and `height`, in half
+        pixels so that every coordinate is whole; `outside`, the path around what is in no segment;
+        and `regions`: for each segment its position, path, a place for its number, and area.
     """
     side = max(scene.index[cut].shape)
     # Enlarging by a whole factor keeps the outlines of single pixels square.
     shown = scaled(scene, cut, min(side * -(-_SMALLEST // side), _LARGEST))
     index, (height, width) = shown.index, shown.index.shape
-    buffer = io.BytesIO()
-    Image.fromarray(shown.photo).save(buffer, "JPEG", quality=92, subsampling=0)
 
     regions = []
     for position, box in enumerate(ndimage.find_objects(index + 1)):
@@ -39,12 +38,19 @@ def drawing(scene: Scene, cut: tuple) -> dict[str, Any]:
             place = 2 * (left + x) + 1, 2 * (top + y) + 1
             regions.append([position, _path(inside, top, left), *place, int(inside.sum())])
     return {
-        "photo": f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}",
+        "photo": _data_url(shown.photo),
+        "pale": _data_url((255 * shades(shown.photo)[0]).astype(np.uint8)),
         "width": 2 * width,
         "height": 2 * height,
         "outside": _path(index < 0, 0, 0),
         "regions": regions,
     }
+
+
+def _data_url(pixels: NDArray[np.uint8]) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "JPEG", quality=92, subsampling=0)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def _path(inside: NDArray[np.bool_], top: int, left: int) -> str:

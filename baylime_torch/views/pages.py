@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 from ..base.files import PathLike, write_atomically
-from .style import NEGATIVE, POSITIVE
+from .style import NEGATIVE, POSITIVE, POSITIVE_TEXT
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -14,7 +14,7 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
-_TEMPLATES.globals.update(NEGATIVE=NEGATIVE, POSITIVE=POSITIVE)
+_TEMPLATES.globals.update(NEGATIVE=NEGATIVE, POSITIVE=POSITIVE, POSITIVE_TEXT=POSITIVE_TEXT)
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
 
 

@@ -7,7 +7,15 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from .values import Scene
+from .values import Finding, Scene
+
+# Five percentage points, and the log-odds that they are worth at a probability of one half.
+SMALLEST_SCALES = {"probability": 0.05, "log_odds": 0.2}
+
+
+def scale_limit(finding: Finding) -> float:
+    """Return the |weight| at the ends of a colour scale on which negligible weights stay pale."""
+    return max(abs(finding.ranked[0].weight), SMALLEST_SCALES.get(finding.output, 0)) or 1
 
 
 def cuts_of(scene: Scene) -> list[tuple]:
@@ -19,9 +27,10 @@ def cuts_of(scene: Scene) -> list[tuple]:
     return [(*[slice(None)] * axis, int(at)) for axis, at in enumerate(widest)]
 
 
-def scaled(scene: Scene, cut: tuple, side: int) -> Scene:
+def scaled(scene: Scene, cut: tuple, side: int | None = None) -> Scene:
     """Return one cut, with `side` pixels along its longer side. A tiny image stays blocky."""
     photo, index = scene.photo[cut], scene.index[cut].astype(np.int32)
+    side = side or max(index.shape)
     height, width = (max(1, round(n * side / max(index.shape))) for n in index.shape)
     resample = Image.Resampling.NEAREST if max(index.shape) < 100 else Image.Resampling.LANCZOS
     picture = Image.fromarray(np.ascontiguousarray(photo)).resize((width, height), resample)

@@ -1,111 +1,142 @@
-"""The figure of an image's explanation."""
+"""One panel of an image's explanation, on any axes or as an array."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import matplotlib
 import numpy as np
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
-from matplotlib.figure import SubFigure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 from numpy.typing import NDArray
 
 from ..base import limits
-from .figures import NotebookFigure
-from .pictures import cuts_of, deepest_point, scaled
-from .style import COLOURMAP, draw_bars, legend_handles
-from .values import Scene
-from .wording import UNITS, fit_line, headline, top_names
+from .heat import Layer, layer_of, painted, top_alone
+from .heat import overlay as overlay
+from .pictures import SMALLEST_SCALES, deepest_point, scaled
+from .style import COLOURMAP, FADE, draw_bars
+from .values import Finding, Scene
+from .wording import UNITS, top_names
 
-_WIDTH, _ROW_HEIGHT = 12.0, 4.4  # inches
-_SHOWN_PIXELS = 330  # along the longer side of a panel
-_MAX_ROWS = 32
-
-
-def draw(scenes: Sequence[Scene], top: int = 8, limit: float | None = None) -> NotebookFigure:
-    """Return a row for each scene, on one scale. A volume gets one for a slice along each axis."""
-    limits.whole_number("The number of explanations", len(scenes), 1, _MAX_ROWS)
-    if len({scene.finding.output for scene in scenes}) > 1:
-        raise ValueError("The explanations have different outputs. Refit them with one output.")
-    limits.whole_number("top", top, 1, 30)
-    if limit is not None and not 0 < limit < math.inf:
-        raise ValueError(f"limit is {limit}. Give a positive weight, or None.")
-    limit = limit or max(abs(scene.finding.ranked[0].weight) for scene in scenes) or 1
-    cuts = [(scene, cut) for scene in scenes for cut in cuts_of(scene)]
-    figure = NotebookFigure(figsize=(_WIDTH, _ROW_HEIGHT * len(cuts)), dpi=100)
-    figure.set_layout_engine("none")
-    rows = figure.subfigures(len(cuts), 1, squeeze=False)[:, 0]
-    for row, (scene, cut) in zip(rows, cuts, strict=True):
-        _draw_row(row, scaled(scene, cut, _SHOWN_PIXELS), cut, top, limit)
-    return figure
+PICTURES = ("photo", "weights", "top", "prior", "change")
+VIEWS = (*PICTURES, "bars")
+_SIDE = 672  # pixels along the longer side of a panel, at least
 
 
-def _draw_row(row: SubFigure, scene: Scene, cut: tuple, top: int, limit: float) -> None:
-    finding, index = scene.finding, scene.index
-    # Fixed places: a layout engine would draw everything twice.
-    photo_axes, map_axes = (row.add_axes((x, 0.07, 0.275, 0.75)) for x in (0.012, 0.3))
-    scale_axes = row.add_axes((0.583, 0.12, 0.011, 0.65))
-    bar_axes = row.add_axes((0.7, 0.2, 0.285, 0.62))
-    where = f"; slice {cut[-1]} along axis {len(cut) - 1}" if cut else ""
-    row.text(0.012, 0.94, headline(finding), size=14, weight="bold", parse_math=False)
-    row.text(0.012, 0.89, fit_line(finding) + where, color="0.3", parse_math=False)
+@dataclass(frozen=True)
+class Look:
+    """The user's choices for a panel, as `Explanation.draw` describes them."""
 
-    photo_axes.imshow(scene.photo, interpolation="nearest")
-    map_axes.imshow(overlay(scene, limit), interpolation="nearest")
-    for axes, title in ((photo_axes, "What the model saw"), (map_axes, "Weight of each segment")):
-        axes.set_axis_off()
-        axes.set_title(title, size=10, y=1)
-    clipped = abs(finding.ranked[0].weight) > limit
-    scale = row.colorbar(
-        ScalarMappable(Normalize(-limit, limit), COLOURMAP),
-        scale_axes,
-        ticks=MaxNLocator(5, symmetric=True),
-        extend="both" if clipped else "neither",
-    )
-    scale.ax.ticklabel_format(axis="y", scilimits=(-3, 4))
+    top: int
+    limit: float | None = None
+    cmap: str | Colormap | None = None
+    numbers: bool = False
+    scale: bool = True
 
-    weights = finding.ranked[:top]
-    box = {"boxstyle": "round,pad=0.18", "facecolor": "white", "linewidth": 0.6}
-    taken: list[tuple[int, int]] = []
-    for weight in weights:
-        inside = index == list(finding.names).index(weight.segment)
-        if inside.any():
-            y, x = deepest_point(inside)
-            taken.append(_free_place(x, y, taken, len(index)))
-            map_axes.plot(
-                (x, taken[-1][0]), (y, taken[-1][1]), "k", linewidth=0.8, scaley=False, scalex=False
-            )
-            map_axes.text(
-                *taken[-1], str(weight.segment), size=9, ha="center", va="center", bbox=box
-            )
-    unit = UNITS[finding.output]
-    draw_bars(bar_axes, weights, top_names(finding, top), f"weight, in {unit}")
-    bar_axes.set_ylabel("segment")
-    title = "Top segments, with 95% intervals"
-    bar_axes.set_title(title if weights[0].weight else "Every weight is zero", size=10, y=1)
-    row.legend(handles=legend_handles(), loc="lower right", ncols=3, frameon=False, fontsize=9)
+    def __post_init__(self) -> None:
+        limits.whole_number("top", self.top, 1, 30)
+        if self.limit is not None and not 0 < self.limit < math.inf:
+            raise ValueError(f"limit is {self.limit}. Give a positive weight, or None.")
+
+    @property
+    def colours(self) -> Colormap:
+        """The colour map, whose middle is zero."""
+        return COLOURMAP if self.cmap is None else matplotlib.colormaps.get_cmap(self.cmap)
 
 
-def _free_place(x: int, y: int, taken: Sequence[tuple[int, int]], height: int) -> tuple[int, int]:
-    """Return the nearest place above or below (x, y) where a number covers no other."""
-    for shift in sorted(range(-120, 121, 6), key=abs):
-        clear = all(abs(x - a) > 22 or abs(y + shift - b) > 17 for a, b in taken)
-        if clear and -10 < y + shift < height + 10:
-            return x, y + shift
-    return x, y
+def picture(scene: Scene, view: str, look: Look) -> NDArray[np.uint8]:
+    """Return a view of a flat scene as (H, W, 3) bytes."""
+    limits.one_of("view", view, PICTURES)
+    if view == "photo":
+        return scene.photo.copy()
+    if view == "top":
+        values = top_alone(scene, look.top)
+    else:
+        values = painted(scene, layer_of(scene, view, look.limit), look.colours)
+    return (255 * values + 0.5).astype(np.uint8)
 
 
-def overlay(scene: Scene, limit: float) -> NDArray[Any]:
-    """Return RGB from 0 to 1: the weights' colours over a faint photo, hatched where uncertain."""
-    fit, photo, index = scene.finding.posterior, scene.photo, scene.index
-    low, high = fit.interval()
-    uncertain = ((low <= 0) & (high >= 0) & (fit.std > 0)).numpy()[index]
-    colours = COLOURMAP(0.5 + 0.5 * fit.mean.numpy() / limit)[:, :3][index]
-    grey = photo.mean(-1, keepdims=True) / 255
-    result = colours * (0.55 + 0.45 * grey)
-    y, x = np.indices(index.shape)
-    result[uncertain & ((x + y) % 7 == 0)] *= 0.62
-    result[(np.diff(index, axis=0, prepend=index[:1]) != 0)] = 0.25
-    result[(np.diff(index, axis=1, prepend=index[:, :1]) != 0)] = 0.25
-    return np.where(index[..., None] < 0, 0.35 * grey, result)
+def draw_panel(
+    axes: Axes, scene: Scene, cut: tuple, view: str, look: Look, title: str | None = None
+) -> None:
+    """Draw one view. A picture's data coordinates are the scene's pixels."""
+    limits.one_of("view", view, VIEWS)
+    if view == "bars":
+        own = _draw_bars(axes, scene.finding, look)
+    else:
+        own = _draw_picture(axes, scene, cut, view, look)
+    axes.set_title(own if title is None else title, size="medium", y=1, parse_math=False)
+
+
+def _draw_bars(axes: Axes, finding: Finding, look: Look) -> str:
+    weights, caption = finding.ranked[: look.top], f"weight, in {UNITS[finding.output]}"
+    reach = look.limit or SMALLEST_SCALES.get(finding.output, 0)
+    draw_bars(axes, weights, top_names(finding, look.top), caption, look.colours, reach)
+    axes.set_ylabel("segment")
+    return "Top weights, 95% intervals" if weights[0].weight else "Every weight is zero"
+
+
+def _draw_picture(axes: Axes, scene: Scene, cut: tuple, view: str, look: Look) -> str:
+    height, width = scene.index[cut].shape
+    shown = scaled(scene, cut, min(max(_SIDE, height, width), 2 * _SIDE))
+    axes.imshow(picture(shown, view, look), extent=(-0.5, width - 0.5, height - 0.5, -0.5))
+    axes.set_axis_off()
+    if view == "photo":
+        return "What the model saw"
+    finding = scene.finding
+    top = (finding.positive if view == "top" else finding.ranked)[: look.top]
+    if look.numbers and view in ("weights", "top"):
+        names = [str(w.segment) for w in top if abs(w.weight) > abs(top[0].weight) / 50]  # visible
+        _draw_numbers(axes, scene.index[cut], finding.positions(top), names)
+    if view == "top":
+        titles = ["No segment has a positive weight", "The top positive segment"]
+        return titles[len(top)] if len(top) < 2 else f"The top {len(top)} positive segments"
+    layer = layer_of(scene, view, look.limit)
+    if look.scale:
+        # Across in parts of the panel, and down in inches, so that it is as thick at any size.
+        below = axes.figure.dpi_scale_trans + ScaledTranslation(0, 0, axes.transAxes)  # type: ignore[arg-type]
+        where = blended_transform_factory(axes.transAxes, below)
+        draw_scale(axes.inset_axes((0.08, -0.21, 0.84, 0.13), transform=where), layer, look.colours)
+    return layer.title
+
+
+def draw_scale(axes: Axes, layer: Layer, cmap: Colormap) -> None:
+    """Fill the axes with a layer's colour scale, and under it that of the uncertain segments."""
+    limit, fades = layer.limit, [1] if layer.certain is None else [1, FADE]
+    levels = np.outer(fades, np.linspace(-1, 1, 255))
+    style: dict[str, Any] = {"aspect": "auto", "interpolation": "nearest", "vmin": -1, "vmax": 1}
+    axes.imshow(levels, cmap, extent=(-limit, limit, 0, 1), **style)
+    low, high = ("≤ ", "≥ ") if np.abs(layer.values).max() > limit else ("", "")
+    size = "" if layer.unitless else f"{limit:.2g}" if limit < 10 else f"{limit:,.0f}"
+    axes.set_xticks([-limit, 0, limit], [f"{low}−{size}", "0", f"{high}+{size}"])
+    axes.set_yticks([])
+    axes.tick_params(length=2, pad=2, labelsize="small")
+    axes.spines[:].set(linewidth=0.4, color="0.5")
+    faded = "" if layer.certain is None else "\nlower strip: where the sign is uncertain"
+    axes.set_xlabel(layer.caption + faded, size="small", labelpad=2)
+
+
+def _draw_numbers(
+    axes: Axes, index: NDArray[Any], positions: Sequence[int], names: Sequence[str]
+) -> None:
+    """Write each name in its segment, or beside it with a line where it would cover another."""
+    box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "alpha": 0.9, "linewidth": 0}
+    (height, width), unit = index.shape, max(index.shape) / 100
+    taken: list[tuple[float, float]] = []
+    for position, name in zip(positions, names, strict=False):
+        if not (inside := index == position).any():
+            continue
+        y, x = deepest_point(inside)
+        half = 1.2 * unit * (len(name) + 1)
+        u = min(max(x, half - 0.5), width - 0.5 - half)
+        rows = np.arange(3 * unit, max(height - 3 * unit, 4 * unit), unit) - 0.5
+        clear = [
+            v for v in rows if all(abs(u - a) > 2 * half or abs(v - b) > 6 * unit for a, b in taken)
+        ]
+        v = min(clear, key=lambda row: abs(row - y), default=y)
+        taken.append((u, v))
+        if abs(v - y) > 3 * unit:
+            axes.plot((x, u), (y, v), "k", linewidth=0.7, scalex=False, scaley=False)
+        axes.text(u, v, name, size="small", ha="center", va="center", bbox=box)

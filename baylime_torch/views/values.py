@@ -1,5 +1,7 @@
 """The plain values that results hand over to be shown."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +11,7 @@ from ..bayes.posterior import Posterior, Weight
 from ..bayes.prior import Prior, Shapes
 
 Position = tuple[int, int, int]
+NEGLIGIBLE = 0.02  # a probability whose weights are all smaller is also shown in log-odds
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,23 @@ class Finding:
     noun: str = "feature"
     stopped: str = "n_samples"
     notes: tuple[str, ...] = ()  # how the output was read, and what was given up
+    moved: float = math.inf  # the farthest that a mask took the prediction
+    log_odds: "Finding | None" = None  # the refit that is shown beside negligible weights
+
+    @property
+    def negligible(self) -> bool:
+        """Whether these are weights of a probability, and all too small to matter."""
+        return self.output == "probability" and abs(self.ranked[0].weight) < NEGLIGIBLE
+
+    @property
+    def positive(self) -> list[Weight]:
+        """The positive weights, the largest first."""
+        return [w for w in self.ranked if w.weight > 0]
+
+    def positions(self, weights: Sequence[Weight]) -> list[int]:
+        """Return where these weights stand in the posterior."""
+        order = list(self.names)
+        return [order.index(w.segment) for w in weights]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +55,8 @@ class Scene:
     finding: Finding
     photo: NDArray[Any]
     index: NDArray[Any]
+    prior: Prior | Shapes | None = None
+    without_prior: Posterior | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from .values import Finding
+from .values import NEGLIGIBLE, Finding
 
 UNITS = {"probability": "probability", "log_odds": "log-odds", "value": "value", "vote": "vote"}
 _STOPS = {
@@ -26,10 +26,23 @@ def top_names(finding: Finding, top: int) -> list[str]:
     return [short(names[at]) + f" [{at}]" * (counts[names[at]] > 1) for at in places]
 
 
-def headline(finding: Finding) -> str:
-    """Return what was explained, and the model's prediction for it."""
-    name = "class " * finding.label.isdecimal() + short(finding.label, 48)
-    return f"{name}: {UNITS[finding.quantity]} {finding.prediction:.3g}"
+def headline(finding: Finding, most: int = 100) -> str:
+    """Return what was explained, and the model's prediction for it, in at most so many letters."""
+    sure = finding.quantity == "probability" and finding.prediction > 0.9995
+    answer = f"{UNITS[finding.quantity]} {'> 0.999' if sure else format(finding.prediction, '.3g')}"
+    if most < 48:
+        answer = answer.removeprefix("probability ")
+    name = "class " * finding.label.isdecimal() + finding.label
+    return f"{short(name, most - len(answer) - 2)}: {answer}"
+
+
+def smallness(finding: Finding) -> str:
+    """Return a warning if the weights are negligible, and otherwise nothing."""
+    if not finding.negligible or math.isinf(finding.moved):
+        return ""
+    if finding.moved < NEGLIGIBLE:
+        return f"No mask moves the probability by more than {finding.moved:.2g}."
+    return f"Every weight is under {NEGLIGIBLE}: on average, no segment moves the probability much."
 
 
 def fit_line(finding: Finding) -> str:
@@ -45,6 +58,13 @@ def fit_line(finding: Finding) -> str:
 
 def summary(finding: Finding, top: int = 5) -> str:
     """Return the headline, the fit and a table of the largest weights."""
+    lines = [headline(finding), fit_line(finding), *_table(finding, top), smallness(finding)]
+    if refit := finding.log_odds:
+        lines += ['The same samples in log-odds, by refit(output="log_odds"):', *_table(refit, top)]
+    return "\n".join(filter(None, [*lines, *finding.notes]))
+
+
+def _table(finding: Finding, top: int) -> list[str]:
     names, largest = top_names(finding, top), abs(finding.ranked[0].weight)
     width = max(map(len, [finding.noun, *names]))
     style = "+.4f" if 0.005 <= largest < 1000 or largest == 0 else "+.2e"
@@ -52,4 +72,4 @@ def summary(finding: Finding, top: int = 5) -> str:
     for name, w in zip(names, finding.ranked, strict=False):
         weight, interval = f"{w.weight:{style}}", f"{w.low:{style}} to {w.high:{style}}"
         lines.append(f"{name:>{width}} {weight:>10} {interval:>23}  {w.probability_positive:13.2f}")
-    return "\n".join([headline(finding), fit_line(finding), *lines, *finding.notes])
+    return lines

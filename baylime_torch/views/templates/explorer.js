@@ -4,16 +4,18 @@ const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const sliders = ["samples", "width", "prior"].map($);
 const savedFit = data.fits[data.saved];
-const [factor, quantity, unit] = {
-  probability: [100, "probability", " percentage points"],
-  log_odds: [1, "log-odds", ""],
-  value: [1, "predicted value", ""],
-}[data.output];
+const UNITS = {
+  probability: { factor: 100, quantity: "probability", unit: " percentage points", scale: "percentage points" },
+  log_odds: { factor: 1, quantity: "log-odds", unit: "", scale: "log-odds" },
+  value: { factor: 1, quantity: "predicted value", unit: "", scale: "the value’s units" },
+};
+const { quantity, unit } = UNITS[data.output];
 const NUMBERED = 5;
 
 let fit, order, rows; // the fit on show, its segments by size, and each one's bar
 let picture = data.firstPicture;
 let chosen = null;
+let held = false; // whether it was chosen by a click or a key, and so stays as the pointer moves
 
 function add(parent, tag, attributes = {}, text = "") {
   const node = document.createElementNS(parent.namespaceURI, tag);
@@ -22,10 +24,13 @@ function add(parent, tag, attributes = {}, text = "") {
   return parent.appendChild(node);
 }
 
-function signed(value) {
-  const size = Math.abs(value * factor);
+function signed(value, output = data.output) {
+  const size = Math.abs(value * UNITS[output].factor);
   if (!size) return "0";
-  const digits = size < 1e-3 || size >= 1e6 ? size.toExponential(2) : size.toFixed(Math.max(0, 2 - Math.floor(Math.log10(size))));
+  const decimals = Math.max(0, 2 - Math.floor(Math.log10(size)));
+  // Only a value's units can make a tiny number matter.
+  const extreme = output === "value" && (size < 1e-3 || size >= 1e6);
+  const digits = extreme ? size.toExponential(2) : size.toFixed(Math.min(decimals, output === "value" ? 5 : 3));
   return (value < 0 ? "−" : "+") + digits;
 }
 
@@ -43,24 +48,39 @@ function describe(s) {
   return `${name}: weight ${signed(fit.weight[s])}${unit}, 95% interval ${signed(fit.low[s])} to ${signed(fit.high[s])}. ${effect}${before}`;
 }
 
-function drawPictures() {
-  const { photo, width, height, outside, regions, slice } = data.pictures[picture];
-  // The saved scale stays unless it is exceeded, so that shrinking weights are seen to fade.
-  const limit = Math.max(...fit.weight.map(Math.abs), ...savedFit.weight.map(Math.abs)) || 1;
-  for (const svg of [$("photo"), $("map")]) {
-    svg.replaceChildren();
-    svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
-    for (const [s, d] of regions) {
-      const path = add(svg, "path", { d, class: "region", "data-segment": s });
-      const shade = Math.round(((1 + fit.weight[s] / limit) / 2) * (data.palette.length - 1));
-      if (svg.id === "map") path.style.fill = data.palette[shade];
-    }
-    add(svg, "path", { d: outside, class: "outside" });
-    add(svg, "image", { href: photo, width, height });
+const colour = (level) => data.palette[Math.round(((1 + Math.max(-1, Math.min(1, level))) / 2) * (data.palette.length - 1))];
+
+// The photo, or with a layer its heat map, painted as views/heat.py paints it.
+function drawPicture(svg, layer) {
+  const { photo, pale, width, height, outside, regions } = data.pictures[picture];
+  svg.replaceChildren();
+  svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+  add(svg, "image", { href: layer ? pale : photo, width, height });
+  const [veils, colours] = ["veils", "colours"].map((name) => add(svg, "g", { class: name }));
+  for (const [s, d] of regions) {
+    const path = add(colours, "path", { d, class: "region", "data-segment": s });
+    if (!layer) continue;
+    const level = (layer.values[s] / layer.limit) * (layer.certain?.[s] === false ? data.fade : 1);
+    path.style.fill = colour(level);
+    if (layer.certain?.[s]) path.style.stroke = colour(1.6 * level);
+    add(veils, "path", { d, opacity: 0.55 * Math.min(1, 2.5 * Math.abs(level)) });
   }
-  const unsure = regions.filter(([s]) => !certain(s) && !inert(s));
-  add($("map"), "path", { d: unsure.map(([, d]) => d).join(""), class: "hatched" });
-  for (const svg of [$("photo"), $("map")]) for (const _ of ["dark", "light"]) add(svg, "path", { class: "chosen" });
+  add(colours, "path", { d: outside, class: "outside" });
+  for (const _ of ["dark", "light"]) add(svg, "path", { class: "chosen" });
+  if (!layer) return;
+  const { limit, output } = layer;
+  const words = output ? [signed(-limit, output), UNITS[output].scale, signed(limit, output)] : ["against", "no units", "for"];
+  $(`${svg.id}-scale`).replaceChildren();
+  for (const word of words) add($(`${svg.id}-scale`), "span", {}, word);
+}
+
+function drawPictures() {
+  const { width, height, slice } = data.pictures[picture];
+  // The saved scale stays unless it is exceeded, so that shrinking weights are seen to fade.
+  const limit = Math.max(data.smallestScale, ...fit.weight.map(Math.abs), ...savedFit.weight.map(Math.abs)) || 1;
+  drawPicture($("photo"));
+  drawPicture($("map"), { values: fit.weight, certain: fit.weight.map((_, s) => certain(s)), limit, output: data.output });
+  data.layers.forEach((layer, at) => drawPicture($(`layer-${at}`), layer));
   const [size, placed] = [Math.max(width, height) / 26, []];
   for (const [s, , x, y] of order.slice(0, NUMBERED).map((s) => regionIn(picture, s)).filter(Boolean)) {
     const crowded = placed.some(([u, v]) => Math.abs(u - x) < 0.8 * size * data.labels[s].length && Math.abs(v - y) < size);
@@ -77,7 +97,7 @@ function drawPictures() {
 
 function drawBars() {
   const left = Math.min(0, ...fit.low, ...savedFit.low);
-  const span = Math.max(0, ...fit.high, ...savedFit.high) - left || 1;
+  const span = Math.max(0, left + data.smallestScale, ...fit.high, ...savedFit.high) - left || 1;
   const place = (a, b) => `left:${(100 * (Math.min(a, b) - left)) / span}%;width:${(100 * Math.abs(b - a)) / span}%`;
   $("bars").replaceChildren();
   rows = [];
@@ -103,13 +123,13 @@ function choose(s, scroll) {
   for (const path of document.querySelectorAll(".chosen")) path.setAttribute("d", region?.[1] ?? "");
   if (s === null) {
     $("bars").removeAttribute("aria-activedescendant");
-    $("readout").textContent = "Point at a segment or its bar to read its weight. By keyboard, tab to the list and use the arrow keys.";
+    $("readout").textContent = "Point at a segment or its bar to read its weight, and click to keep it. By keyboard, tab to the list and use the arrow keys.";
     return;
   }
   const [list, row] = [$("bars"), rows[s]];
   row.setAttribute("aria-selected", "true");
   list.setAttribute("aria-activedescendant", row.id);
-  $("readout").textContent = describe(s) + (region ? "" : " It is not in the picture shown.");
+  $("readout").textContent = describe(s) + (region ? "" : " It is not in the picture shown.") + (held ? " Click it again to let go." : "");
   // Not scrollIntoView, which would also move the page from under the pointer.
   if (scroll) list.scrollTop = Math.min(row.offsetTop, Math.max(list.scrollTop, row.offsetTop + row.offsetHeight - list.clientHeight));
 }
@@ -135,9 +155,12 @@ function describeState(at) {
   if (fit === savedFit) return "This is the explanation as it was saved.";
   const top = bySize(savedFit).slice(0, NUMBERED).filter((s) => savedFit.weight[s]);
   if (!top.length) return "A what-if.";
-  const kept = top.filter((s) => fit.weight[s] && order.indexOf(s) < top.length).length;
+  const turned = top.filter((s) => fit.weight[s] * savedFit.weight[s] < 0).length;
+  const kept = top.filter((s) => fit.weight[s] * savedFit.weight[s] > 0 && order.indexOf(s) < top.length).length;
+  const verdict = turned || 2 * kept <= top.length ? "The answer changed" : "A what-if";
+  const reversed = turned ? `, and ${turned} now ${turned > 1 ? "have" : "has"} the opposite sign` : "";
   const forced = at[2] > data.saved[2] ? " The prior is forced on a plain linear fit, so the intervals hold only if it is right." : "";
-  return `A what-if: ${kept} of the saved top ${top.length} segments stay on top.${forced}`;
+  return `${verdict}: ${kept} of the saved top ${top.length} segments stay on top with their sign${reversed}.${forced}`;
 }
 
 function update(moved) {
@@ -158,21 +181,29 @@ function update(moved) {
 }
 
 // Not pointerover, which also fires when the list scrolls under a resting pointer.
-for (const type of ["pointermove", "pointerdown"]) {
+for (const type of ["pointermove", "click"]) {
   document.addEventListener(type, ({ target }) => {
     const node = target.closest?.("[data-segment]");
-    if (!node || Number(node.dataset.segment) === chosen) return;
-    if (node.matches(".row")) chooseBar(Number(node.dataset.segment), false);
-    else choose(Number(node.dataset.segment), true);
+    if (!node) return;
+    const s = Number(node.dataset.segment);
+    if (type === "click") held = !held || s !== chosen;
+    else if (held || s === chosen) return;
+    if (node.matches(".row")) chooseBar(s, false);
+    else choose(s, true);
   });
 }
-$("bars").addEventListener("focus", () => chosen === null && chooseBar(order[0], true));
+$("bars").addEventListener("focus", () => chosen === null && $("bars").matches(":focus-visible") && chooseBar(order[0], true));
 $("bars").addEventListener("keydown", (event) => {
   const step = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10, End: Infinity, Home: -Infinity }[event.key];
-  if (event.key === "Escape") choose(null);
   if (!step) return;
   event.preventDefault();
+  held = true;
   chooseBar(order[Math.max(0, Math.min(order.length - 1, order.indexOf(chosen) + step))], true);
+});
+document.addEventListener("keydown", ({ key }) => {
+  if (key !== "Escape") return;
+  held = false;
+  choose(null);
 });
 sliders.forEach((slider, axis) => slider.addEventListener("input", () => update(axis)));
 $("reset").addEventListener("click", () => update());
