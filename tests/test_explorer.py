@@ -83,7 +83,7 @@ def assert_shows(page, fit, factor=100):
         expected = [factor * w.weight, factor * w.low, factor * w.high]
         assert shown[w.segment] == pytest.approx(expected, rel=6e-3, abs=6e-4)
     r2 = "R² is undefined" if fit.r2 != fit.r2 else f"R² = {fit.r2:.2f}"
-    assert r2 in page.inner_text("#fit")
+    assert ("R² is below zero" if fit.r2 < 0 else r2) in page.inner_text("#fit")
 
 
 def point_at(page, picture, x, y):
@@ -287,7 +287,9 @@ def test_the_prior_and_what_it_changed_are_shown(visit, ex, explorer):
     page = visit(explorer.html)
     assert (fills(page, "#layer-0")[:, 2] < 50).tolist() == [at % 4 == 1 for at in range(16)]
     pulled = ex.refit(bl.Prior(torch.eye(16)[15], 1e6))
-    change = fills(visit(pulled.explore().html), "#layer-1")
+    page = visit(pulled.explore().html)
+    assert re.fullmatch(r"\+(9\d\.\d|10\d) percentage points", page.inner_text("#change"))
+    change = fills(page, "#layer-1")
     assert change[15, 0] > change[15, 2] + 150 and change[5, 2] > change[5, 0] + 50
 
 

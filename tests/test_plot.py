@@ -110,6 +110,15 @@ def test_small_weights_of_an_output_that_moves_are_not_called_unmoved():
     assert "Every weight is under 0.02" in repr(ex) and "No mask" not in repr(ex)
 
 
+def test_many_small_segments_that_share_a_large_effect_are_not_negligible():
+    fine = torch.arange(1024).view(32, 32)
+    model = toys.mask_model(lambda z: (z[:, :128].sum(1) - 64) / 20, fine)
+    explain = {"segments": fine, "target": 1, "n_samples": 2048}
+    ex = quick(model, torch.ones(3, 32, 32), explain=explain, prior=None, estimator="linear")
+    assert ex.weights.max() < 0.02 and "log-odds" not in repr(ex)
+    assert (ex.overlay()[:4] @ [1, 0, -1]).mean() > 150
+
+
 def test_the_top_view_keeps_the_top_positive_segments_alone():
     ex = three_weights()
     for top, kept in ((1, [5]), (5, [3, 5])):

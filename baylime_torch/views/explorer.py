@@ -14,9 +14,9 @@ from ..bayes.prior import Prior, Shapes
 from .heat import Layer, each_prior, layer_of
 from .outlines import drawing
 from .pages import render, write_page
-from .pictures import SMALLEST_SCALES, cuts_of
+from .pictures import cuts_of
 from .style import COLOURMAP, FADE
-from .values import NEGLIGIBLE, Scene, Sliders
+from .values import Scene, Sliders
 
 _SLICES = 16  # of a volume
 
@@ -63,7 +63,8 @@ def explore(scene: Scene, sliders: Sliders, made: dict[str, Any], name: str | No
             }
             for layer, output in layers
         ],
-        "smallestScale": SMALLEST_SCALES.get(finding.output, 0),
+        "smallestScale": finding.smallest_scale,
+        "negligible": finding.negligible,
         "fade": FADE,
         "palette": [to_hex(colour) for colour in COLOURMAP(np.linspace(0, 1, 65))],
     }
@@ -73,7 +74,6 @@ def explore(scene: Scene, sliders: Sliders, made: dict[str, Any], name: str | No
         finding=finding,
         made=made,
         name=name,
-        NEGLIGIBLE=NEGLIGIBLE,
         layers=layers,
         maps=prior.names if isinstance(prior, Shapes) else (),
         given=isinstance(prior, Prior),

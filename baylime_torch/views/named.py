@@ -11,7 +11,7 @@ from ..base import limits
 from ..base.files import PathLike
 from .figures import NotebookFigure
 from .pages import render, write_page
-from .pictures import SMALLEST_SCALES, scale_limit
+from .pictures import scale_limit
 from .style import COLOURMAP, draw_bars, legend_handles
 from .values import Finding, Neighbourhood
 from .wording import UNITS, fit_line, headline, short, top_names
@@ -30,7 +30,7 @@ def draw(result: Finding, near: Neighbourhood | None, top: int = 8) -> NotebookF
     if near:
         draw_neighbourhood(axes[0], result, near)
     unit = f"weight, in {UNITS[result.output]}{' per step' * point}, with 95% interval"
-    reach = 0 if point else SMALLEST_SCALES.get(result.output, 0)  # a slope's size is the scale's
+    reach = 0 if point else result.smallest_scale  # a slope's size is the scale's
     draw_bars(axes[-1], weights, top_names(result, top), unit, reach=reach)
     figure.legend(handles=legend_handles(), loc="outside lower right", ncols=3, frameon=False)
     return figure

@@ -9,13 +9,10 @@ from scipy import ndimage
 
 from .values import Finding, Scene
 
-# Five percentage points, and the log-odds that they are worth at a probability of one half.
-SMALLEST_SCALES = {"probability": 0.05, "log_odds": 0.2}
-
 
 def scale_limit(finding: Finding) -> float:
     """Return the |weight| at the ends of a colour scale on which negligible weights stay pale."""
-    return max(abs(finding.ranked[0].weight), SMALLEST_SCALES.get(finding.output, 0)) or 1
+    return max(abs(finding.ranked[0].weight), finding.smallest_scale) or 1
 
 
 def cuts_of(scene: Scene) -> list[tuple]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ..base import limits
 from .heat import Layer, layer_of, painted, top_alone
 from .heat import overlay as overlay
-from .pictures import SMALLEST_SCALES, deepest_point, scaled
+from .pictures import deepest_point, scaled
 from .style import COLOURMAP, FADE, draw_bars
 from .values import Finding, Scene
 from .wording import UNITS, top_names
@@ -72,7 +72,7 @@ def draw_panel(
 
 def _draw_bars(axes: Axes, finding: Finding, look: Look) -> str:
     weights, caption = finding.ranked[: look.top], f"weight, in {UNITS[finding.output]}"
-    reach = look.limit or SMALLEST_SCALES.get(finding.output, 0)
+    reach = look.limit or finding.smallest_scale
     draw_bars(axes, weights, top_names(finding, look.top), caption, look.colours, reach)
     axes.set_ylabel("segment")
     return "Top weights, 95% intervals" if weights[0].weight else "Every weight is zero"

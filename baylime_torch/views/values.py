@@ -11,7 +11,10 @@ from ..bayes.posterior import Posterior, Weight
 from ..bayes.prior import Prior, Shapes
 
 Position = tuple[int, int, int]
-NEGLIGIBLE = 0.02  # a probability whose weights are all smaller is also shown in log-odds
+NEGLIGIBLE = 0.02  # of a probability
+# Five percentage points, and the log-odds that they are worth at a probability of one half.
+_SMALLEST_SCALES = {"probability": 0.05, "log_odds": 0.2}
+_USUAL_COUNT = 64  # of segments
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +36,29 @@ class Finding:
     log_odds: "Finding | None" = None  # the refit that is shown beside negligible weights
 
     @property
+    def unmoved(self) -> bool:
+        """Whether this is a probability that no mask moved by more than a negligible amount."""
+        return self.output == "probability" and self.moved < NEGLIGIBLE
+
+    @property
+    def _share(self) -> float:
+        """Many small segments share the effect of a usual one, so less counts as negligible."""
+        return 1 if self.unmoved else min(1, _USUAL_COUNT / len(self.ranked))
+
+    @property
+    def negligible_below(self) -> float:
+        """The size under which a probability's weight is too small to matter."""
+        return NEGLIGIBLE * self._share
+
+    @property
     def negligible(self) -> bool:
         """Whether these are weights of a probability, and all too small to matter."""
-        return self.output == "probability" and abs(self.ranked[0].weight) < NEGLIGIBLE
+        return self.output == "probability" and abs(self.ranked[0].weight) < self.negligible_below
+
+    @property
+    def smallest_scale(self) -> float:
+        """How far a scale must reach for negligible weights to look small on it."""
+        return _SMALLEST_SCALES.get(self.output, 0) * self._share
 
     @property
     def positive(self) -> list[Weight]:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from .values import NEGLIGIBLE, Finding
+from .values import Finding
 
 UNITS = {"probability": "probability", "log_odds": "log-odds", "value": "value", "vote": "vote"}
 _STOPS = {
@@ -40,15 +40,16 @@ def smallness(finding: Finding) -> str:
     """Return a warning if the weights are negligible, and otherwise nothing."""
     if not finding.negligible or math.isinf(finding.moved):
         return ""
-    if finding.moved < NEGLIGIBLE:
+    if finding.unmoved:
         return f"No mask moves the probability by more than {finding.moved:.2g}."
-    return f"Every weight is under {NEGLIGIBLE}: on average, no segment moves the probability much."
+    bound = f"{finding.negligible_below:.2g}"
+    return f"Every weight is under {bound}: on average, no segment moves the probability much."
 
 
 def fit_line(finding: Finding) -> str:
     """Return how the fit was made and how good it is."""
     fit = finding.posterior
-    r2 = "undefined" if math.isnan(fit.r2) else f"{fit.r2:.2f}"
+    r2 = "undefined" if math.isnan(fit.r2) else "below -1" if fit.r2 < -1 else f"{fit.r2:.2f}"
     trust = "".join(f", trust in {name} {z:.1f}" for name, z in fit.trust.items())
     return (
         f"{len(finding.names)} {finding.noun}s, {finding.n_samples} samples, "

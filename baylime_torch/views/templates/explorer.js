@@ -84,7 +84,7 @@ function drawPictures() {
   const [size, placed] = [Math.max(width, height) / 26, []];
   for (const [s, , x, y] of order.slice(0, NUMBERED).map((s) => regionIn(picture, s)).filter(Boolean)) {
     const crowded = placed.some(([u, v]) => Math.abs(u - x) < 0.8 * size * data.labels[s].length && Math.abs(v - y) < size);
-    if (crowded || !fit.weight[s]) continue;
+    if (crowded || !fit.weight[s] || data.negligible) continue;
     placed.push([x, y]);
     add($("map"), "text", { x, y, "font-size": size }, data.labels[s]);
   }
@@ -148,7 +148,7 @@ function describeFit() {
   const sure = `${order.filter(certain).length} of ${order.length} segments clearly raise or lower the ${quantity}.`;
   if (fit.r2 === null) return `R² is undefined: too few samples count at these settings to check the fit. ${sure}`;
   const verdict = fit.r2 >= 0.7 ? "most" : fit.r2 >= 0.3 ? "only part" : fit.r2 > 0 ? "little" : "none";
-  return `R² = ${fit.r2.toFixed(2)}: the weights account for ${verdict} of how the model responds to hiding (1 would be all of it). ${sure}`;
+  return `R² ${fit.r2 < 0 ? "is below zero" : `= ${fit.r2.toFixed(2)}`}: the weights account for ${verdict} of how the model responds to hiding (1 would be all of it). ${sure}`;
 }
 
 function describeState(at) {
@@ -213,6 +213,7 @@ $("slice")?.addEventListener("input", () => {
   choose(chosen, false);
 });
 update();
+if ($("change")) $("change").textContent = signed(data.layers.at(-1).values.reduce((a, b) => (Math.abs(b) > Math.abs(a) ? b : a))) + unit;
 
 // In a notebook, the frame follows the page's height.
 if (window.frameElement) {
