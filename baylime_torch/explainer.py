@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -28,6 +29,7 @@ from .models.readout import Readout
 from .models.runner import Runner
 from .priors.maps import PriorLike
 from .priors.sources import check_prior, compute_prior
+from .results.attributions import attribute_batch
 from .results.explanation import SAME, Explanation
 from .results.record import Record, Settings, library_versions
 
@@ -166,6 +168,17 @@ class BayLime:
             if until is not None:
                 results = self._sample_until(game, results, until, max_samples)
         return results if several else results[0]
+
+    def attribute(self, inputs: Tensor | np.ndarray, target: Any = None, **options: Any) -> Tensor:
+        """Return a preprocessed batch's heat maps as a tensor of its shape, as Captum does.
+
+        Args:
+            inputs: (N, C, H, W). Every channel of a pixel gets its segment's weight.
+            target: One for all images, or a list or tensor with one for each.
+            **options: Those of `explain`, for every image.
+        """
+        explain = partial(self.explain, **options | {"preprocessed": True})
+        return attribute_batch(explain, inputs, target)
 
     @on_cpu()
     def prepare(
