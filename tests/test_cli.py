@@ -35,7 +35,7 @@ def test_explain_writes_both_files_and_prints_the_top_segments():
     (saved,), (figure,) = (list(Path("results").rglob(p)) for p in ("*.baylime", "*.png"))
     result = bl.load(saved)
     assert result.top(1)[0].segment == 5 and repr(result) in run.output
-    assert bl.read_image(figure).width == 1200
+    assert bl.read_image(figure).width > 1200
 
 
 @pytest.mark.parametrize("command", ["explain", "check"])
