@@ -1,5 +1,6 @@
 """Folders of pictures, models that misbehave on request, and ways to run the command on them."""
 
+import csv
 import os
 import signal
 import subprocess
@@ -77,6 +78,13 @@ def results(folder):
     """The bytes of each result, by its image's name."""
     files = Path(folder).rglob("*.baylime")
     return {f.relative_to(folder).with_suffix("").as_posix(): f.read_bytes() for f in files}
+
+
+def summary(folder="out", *options, table="summary.csv"):
+    """The rows of a table of the folder's report, made anew."""
+    assert baylime("report", folder, *options).exit_code == 0
+    with open(Path(folder, "report", table), encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def written(folder):

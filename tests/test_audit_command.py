@@ -94,10 +94,11 @@ def test_bad_images_are_recorded_and_tried_again():
 
 
 def test_a_run_in_which_all_fails_alike_stops_early_but_is_not_stuck():
-    for name in numbered(13)[:11]:
+    for name in numbered(23)[:21]:
         Image.new("RGB", (32, 32), "white").save(name)
-    assert "Stopped, as the first 10 images all failed" in explain("photos").stderr
-    assert "11 of 13 images failed" in explain("photos").stderr
+    for _ in range(2):
+        assert "Stopped, as the first 10 images all failed" in explain("photos").stderr
+    assert "21 of 23 images failed" in explain("photos").stderr
     assert len(results("out")) == 2
 
 
@@ -106,9 +107,6 @@ def test_a_list_gives_targets_and_survives_a_missing_row():
     Path("list.csv").write_text("path,target\na.png,plain\nb.png,\ngone.png,1\n")
     assert "gone.png: no such file" in explain("list.csv").stderr
     assert [bl.load(f"out/{name}.png.baylime").target for name in "ab"] == [0, 1]
-    Path("list.csv").write_text("path,target\na.png,red\n")
-    assert "1 changed" in explain("list.csv").stdout
-    assert bl.load("out/a.png.baylime").target == 1
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGKILL", -signal.SIGKILL), ("SIGINT", 130)])
@@ -150,7 +148,7 @@ def test_the_same_command_resumes_after_a_full_disk(room, monkeypatch):
     ("arguments", "variable", "cause"),
     [
         (["--seed", "1"], "", "--seed 0 (now --seed 1)"),
-        (["--target", "red"], "", "no --target (now --target red)"),
+        (["--fill", "gray"], "", "--fill haze (now --fill gray)"),
         (["--compile"], "", "--no-compile (now --compile)"),
         ([], "BIAS", "other model weights"),
         ([], "SCALE", "another preprocessing or model"),
@@ -182,8 +180,9 @@ def test_only_changed_images_and_damaged_results_are_redone():
     assert "1 already finished, 2 changed" in explain("photos").stdout
     assert bl.load(f"out/{changed}.baylime").top(1)[0].segment == 9
     assert bl.load(f"out/{cut}.baylime").top(1)[0].segment == 2
-    assert [file.stem for file, _ in before.items() & written("out").items()] == ["01.png"]
-    assert spoilt not in results("out")
+    kept = {file.stem for file, _ in before.items() & written("out").items()}
+    assert kept == {"01.png", "03.png"}  # the last has no replacement
+    assert [bool(row["error"]) for row in audits.summary()] == [False, False, False, True]
 
 
 def test_the_working_folder_does_not_matter_to_a_resumed_run(tmp_path, monkeypatch):

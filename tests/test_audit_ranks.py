@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from audits import MODULE, explain, launch, numbered, results
+from audits import MODULE, baylime, explain, launch, numbered, results
 
 from baylime_torch.audit.folder import Folder
+from baylime_torch.audit.identity import claim
 from baylime_torch.audit.ranks import Rank, find_rank
 
 TORCHRUN = ("-m", "torch.distributed.run", "--master-addr", "127.0.0.1")
@@ -50,7 +51,12 @@ def test_slurm_tasks_share_a_run_that_one_process_can_finish(alone, monkeypatch)
         patch.setenv("SLURM_STEP_NUM_TASKS", "3")
         for task in "02":
             patch.setenv("SLURM_PROCID", task)
-            explain("photos", "--device", "cpu")
+            said = explain("photos", "--device", "cpu").stdout
+    assert "The audit is incomplete: this is process 3 of 3, and 2 images" in said
+    assert "at least 2 images" in baylime("report", "out").stdout and "RANK=0 WORLD_SIZE=1" in said
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    for name, value in (("SLURM_STEP_NUM_TASKS", "3"), ("RANK", "0"), ("WORLD_SIZE", "1")):
+        monkeypatch.setenv(name, value)
     assert "5 already finished" in explain("photos", "--device", "cpu").stdout
     assert results("out") == alone
 
@@ -75,7 +81,7 @@ def test_processes_take_the_gpus_in_turn(monkeypatch):
 
 def test_of_two_processes_with_other_weights_only_one_gets_the_folder():
     folder = Folder(Path("shared"))
-    folder.claim({"identity": {"weights": "a"}})
+    claim(folder, {"weights": "a"})
     with pytest.raises(FileExistsError, match="other settings or weights"):
-        folder.claim({"identity": {"weights": "b"}})
-    folder.claim({"identity": {"weights": "a"}})
+        claim(folder, {"weights": "b"})
+    claim(folder, {"weights": "a"})

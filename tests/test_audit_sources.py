@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from audits import save_pictures
 
-from baylime_torch.audit.sources import find_images, image_seed
+from baylime_torch.audit.sources import Skipped, find_images, image_seed
 from baylime_torch.views.tables import csv_text
 
 
@@ -49,10 +49,10 @@ def test_only_images_are_taken_from_a_folder():
     Path("data/a/x.baylime").write_text("saved beside its photo")
     Path("data/a/loop").symlink_to("..")
     os.mkfifo("data/pipe.png")
-    skipped = []
-    found = {item.path.name for item in find_images(["data"], skipped.append)}
+    skipped = Skipped()
+    found = {item.path.name for item in find_images(["data"], skipped)}
     assert found == {"x.png", "é, y.JPG", "no suffix", "broken.jpg", "phone.heic", "[1].png"}
-    assert {path.name for path in skipped} == {"notes.txt", "pipe.png"}
+    assert {path.name for path in skipped.files} == {"notes.txt", "pipe.png"}
     assert "data/a/x.png" in names("data")
     assert names("data/[1].png") == ["data/[1].png"]
 
@@ -85,7 +85,7 @@ def test_lists_are_read_as_people_save_them(text):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"path,target\nx.png,1\nx.png,2\n", "targets '1' and '2'"),
+        (b"Path,path\nx.png,y.png\n", "Path and path"),
         (b"path,target\nx.png,tabby, tabby cat\n", "line 2"),
         (b"path,target\n,1\n", "line 2"),
         (b'path,target\nx.png,"cat\ny.png,dog\n', "unclosed"),
@@ -98,6 +98,28 @@ def test_ambiguous_lists_are_refused(content, cause):
     Path("list.csv").write_bytes(content)
     with pytest.raises(ValueError, match=cause):
         find_images(["list.csv"])
+
+
+def test_an_image_comes_once_for_each_of_its_targets():
+    Path("list.csv").write_text("data/a/x.png,2\ndata/a/x.png,1\ndata/a/x.png,2\n")
+    assert [item.target for item in find_images(["data/a", "list.csv"])] == ["2", "1"]
+
+
+def test_links_in_circles_and_a_locked_folder_stop_nothing(monkeypatch):
+    for name, points_at in (("self", "self"), ("one", "two"), ("two", "one"), ("a/up", "..")):
+        Path("data", name).symlink_to(points_at)
+    Path("data/b/up").symlink_to("..")
+    assert names("data/**/*.png") == names("data")[:2] == ["data/a/x.png", "data/b/x.png"]
+    scandir = os.scandir
+
+    def locked(path):
+        if Path(path).name == "b":
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", locked)
+    errors = [item.error for item in find_images(["data"])]
+    assert errors == ["", "Cannot search data/b: Permission denied.", ""]
 
 
 def test_a_class_is_not_taken_for_a_header():

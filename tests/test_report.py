@@ -176,5 +176,5 @@ def test_an_unfinished_or_mixed_folder_says_so(visit):
     toys.quick(lambda x: x.new_tensor([[2.0, 5]]).expand(len(x), 2)).save("out/constant.baylime")
     page = visit("out")
     unfinished, mixed = page.locator(".note").all_text_contents()
-    assert "at least 2 more" in unfinished and "weights_digest" in mixed
+    assert "at least 3 more" in unfinished and "weights_digest" in mixed
     assert page.locator(".card .name").first.text_content() == "constant"

@@ -5,6 +5,7 @@ import errno
 import functools
 import itertools
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,12 +20,13 @@ from ..base.progress import progress_bar
 from ..explainer import BayLime
 from ..results.explanation import load
 from ..views.tables import printable
-from .folder import Folder
+from .folder import Folder, Note
+from .identity import behaves_otherwise, claim, differences, identity_of, recorded
 from .pipeline import default_workers
-from .ranks import Rank
-from .resume import Work, differences, identity_of, sort_out
+from .ranks import Rank, under_torchrun
+from .resume import Work, find_photos, sort_out, unfinished
 from .saving import compiling_pays, drawing, explain_into
-from .sources import FIGURE_SUFFIX, Item
+from .sources import FIGURE_SUFFIX, Item, Skipped
 
 FEW = 20  # so many images are drawn and printed one by one
 _HOPELESS = 10  # if so many fail alike before any succeeds, the fault is not in the images
@@ -37,7 +39,7 @@ class Request:
 
     Attributes:
         items: The images of all processes.
-        skipped: How many other files were found.
+        skipped: What else was found.
         arguments: The paths, as they were typed.
         options: The options that commands share, by name.
         out: The folder; None for the first of out, out-2… that suits the settings.
@@ -46,7 +48,7 @@ class Request:
     """
 
     items: Sequence[Item]
-    skipped: int
+    skipped: Skipped
     arguments: Sequence[str]
     options: Mapping[str, Any]
     out: Path | None
@@ -61,64 +63,78 @@ def audit(request: Request, explainer: BayLime, rank: Rank, echo: Callable[[str]
     def say(*lines: str) -> None:
         echo("\n".join(prefix + printable(line) for line in lines))
 
-    options, few = request.options, len(request.items) <= FEW
-    folder, run = _open(request, explainer, rank, say)
+    few, target = len(request.items) <= FEW, request.options["target"]
+    folder, identity, photos = _open(request, explainer, rank, say)
     litter = folder.partial_files()
-    work = sort_out(folder, request.items[rank.index :: rank.size])
-    say(_plan(request, work, rank, run["options"]["compile"], folder))
+    with _resumable(folder):
+        work = sort_out(folder, request.items, photos, target, rank)
+    say(_plan(request, work, rank, identity["compile"], folder), *_remarks(request, work))
     progress = explainer.progress if few else False  # the bar then counts images, not masks
-    explainer = replace(explainer, compile=run["options"]["compile"], progress=progress)
+    explainer = replace(explainer, compile=identity["compile"], progress=progress)
 
     @functools.cache
-    def claim() -> None:
-        folder.claim(run)
-        command = {"folder": str(Path.cwd()), "arguments": request.arguments}
-        folder.write("command", repr(command), command | {"images": len(request.items)})
+    def begin() -> None:
+        claim(folder, identity)
+        _note_command(folder, request, identity, work.besides, finished=False)
 
     workers = request.workers or default_workers()
     figures = few if request.figures is None else request.figures
-    stream = explain_into(folder, explainer, work.todo, options, workers, claim)
+    stream = explain_into(folder, explainer, work.todo, request.options, workers, begin)
     failures: list[tuple[Item, str]] = []
     explained = 0
     with (
         _resumable(folder),
         drawing(workers if figures and not few else 0) as draw,
-        _progress(len(work.todo), False if few else options["progress"], say) as advance,
+        _progress(len(work.todo), False if few else request.options["progress"], say) as advance,
         contextlib.closing(stream),
     ):
-        if work.done and not work.todo:
-            claim()  # the command may cover fewer images than it did
-        for item, cause in itertools.chain(stream, ((item, None) for item in work.done)):
-            if cause:
-                failures.append((item, cause))
+        for at, (item, end) in enumerate(itertools.chain(stream, work.done)):
+            if isinstance(end, str):
+                failures.append((item, end))
                 if not explained and _hopeless(failures):
                     break
             else:
-                explained += cause is not None
-                result = folder.result(item.name)
+                explained += at < len(work.todo)
                 if figures:
-                    draw(result)
+                    draw(end)
                 if few:
-                    say("", *_describe(item, result, figures))
-            advance(cause is not None)
-        _tidy(folder, litter, rank)
-    left = len(work.todo) - explained - len(failures)
+                    say("", *_describe(item, end, figures))
+            advance(at < len(work.todo))
+        _tidy(litter)
+        left = len(work.todo) - explained - len(failures)
+        elsewhere = unfinished(folder, work.others, target) if work.others else 0
+        if explained or work.done:
+            begin()
+            _note_command(folder, request, identity, work.besides, not left and not elsewhere)
     if not few and not left:
         say(
             f"Explained {_count(explained, 'image')}; {len(work.done):,} finished earlier; "
             f"{len(failures):,} failed. Review them with: baylime report {folder.path}"
+        )
+    if elsewhere and not under_torchrun():
+        say(
+            f"The audit is incomplete: this is process {rank.index + 1} of {rank.size}, and "
+            f"{_count(elsewhere, 'image')} of the others' shares had no result when it ended. If "
+            "they are not running, as in an interactive Slurm shell, finish it by giving the same "
+            "command after srun, or alone after RANK=0 WORLD_SIZE=1."
         )
     return prefix + _complaint(failures, work, left, folder) if failures else ""
 
 
 def _open(
     request: Request, explainer: BayLime, rank: Rank, say: Callable[[str], object]
-) -> tuple[Folder, dict[str, Any]]:
-    """Return the folder and what it records of the run, and settle whether to compile."""
-    options = dict(request.options)
-    identity = identity_of(explainer, options)
-    first = request.out or Path("out")
-    clashes = functools.cache(lambda path: differences(Folder(path), identity, explainer))
+) -> tuple[Folder, dict[str, Any], dict[Note, Path]]:
+    """Return the folder, the run's identity and its results' images. Settle whether to compile."""
+    identity, first = identity_of(explainer, request.options), request.out or Path("out")
+    photos_of = functools.cache(lambda path: find_photos(Folder(path), request.items))
+
+    @functools.cache
+    def clashes(path: Path) -> list[str]:
+        folder = Folder(path)
+        return differences(folder, identity) or behaves_otherwise(
+            folder, photos_of(path), explainer
+        )
+
     folder = Folder(first_free(first, clashes))
     if folder.path != first:
         clash = f"{first} holds results made with {', '.join(clashes(first))}"
@@ -128,20 +144,49 @@ def _open(
                 "those settings to resume."
             )
         say(f"{clash}, so these go to {folder.path}.")
-    if options["compile"] is None:
+    if identity["compile"] is None:
         share = math.ceil(len(request.items) / rank.size)  # of the whole, so that all ranks agree
-        earlier = (run["identity"]["compile"] for run in folder.read_all("run"))
-        options["compile"] = next(earlier, compiling_pays(explainer, share, options["samples"]))
-    identity["compile"] = options["compile"]
-    return folder, {"identity": identity, "options": options}
+        pays = compiling_pays(explainer, share, request.options["samples"])
+        identity["compile"] = next((earlier["compile"] for earlier in recorded(folder)), pays)
+    return folder, identity, photos_of(folder.path)
+
+
+def _note_command(
+    folder: Folder, request: Request, identity: Mapping[str, Any], besides: int, finished: bool
+) -> None:
+    """Record the command for the report, in place of its record from before any move."""
+    here, target = str(Path.cwd()), request.options["target"]
+    name = repr([here, request.arguments, target])
+    options = {**request.options, "compile": identity["compile"]}
+    command = {"folder": here, "arguments": request.arguments, "options": options, "name": name}
+    progress = {"images": len(request.items), "besides": besides, "finished": finished}
+    folder.write("command", name, command | progress | {"identity": identity})
+    for other in folder.commands():
+        same = (other["arguments"], other["options"].get("target")) == (request.arguments, target)
+        replaced = other["folder"] == here or not os.path.isdir(other["folder"])
+        if same and replaced and other["name"] != name:
+            folder.remove("command", other["name"])
+
+
+def _remarks(request: Request, work: Work) -> Iterator[str]:
+    for file, columns in request.skipped.columns.items():
+        if columns:
+            yield f"Not used in {file}: the column{'s' * (len(columns) > 1)} {', '.join(columns)}."
+    if work.gone:
+        yield (
+            f"The images of {_count(work.gone, 'earlier result')} have gone or changed. Those "
+            "results are kept, but only baylime report --all shows them."
+        )
 
 
 def _plan(request: Request, work: Work, rank: Rank, compiled: bool, folder: Folder) -> str:
     samples, target = request.options["samples"], request.options["target"]
     listed = sum(item.target is not None for item in request.items)
+    images = len({item.name for item in request.items})
     parts = [
-        (True, _count(len(request.items), "image")),
-        (request.skipped, f"{_count(request.skipped, 'other file')} skipped"),
+        (True, _count(images, "image")),
+        (images < len(request.items), f"{len(request.items):,} targets in all"),
+        (request.skipped.files, f"{_count(len(request.skipped.files), 'other file')} skipped"),
         (rank.size > 1, f"{len(work.todo) + len(work.done):,} for this process"),
         (work.done, f"{len(work.done):,} already finished"),
         (work.changed, f"{work.changed:,} changed since they were explained and to be redone"),
@@ -183,16 +228,12 @@ def _complaint(failures: Sequence[tuple[Item, str]], work: Work, left: int, fold
     return printable(f"{len(failures):,} of {total:,} images failed. {which}{cause}{more}")
 
 
-def _tidy(folder: Folder, litter: Sequence[Path], rank: Rank) -> None:
-    """Remove what a killed run left half written, and failures of files that are gone."""
+def _tidy(litter: Sequence[Path]) -> None:
+    """Remove what a killed run left half written."""
     if litter:
         time.sleep(2)  # any that another process was writing has its own name by now
     for file in litter:
         file.unlink(missing_ok=True)
-    for note in folder.notes("failure") if rank.index == 0 else ():
-        source = Path(note.source)
-        if note.stamp and source.parent.exists() and not source.exists():
-            folder.forget_failure(note.name)
 
 
 @contextlib.contextmanager

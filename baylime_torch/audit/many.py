@@ -159,6 +159,8 @@ def _unpack(slot: _Slot, use_labels: bool) -> Any:
     if isinstance(image, Item):
         slot.name, slot.relative = image.name, image.relative
         slot.target = image.target or slot.target
+        if image.error:
+            raise ValueError(image.error)
         label, image = image.target, image.path
     elif isinstance(image, str | os.PathLike):
         slot.name, slot.relative = os.fspath(image), Path(image).name

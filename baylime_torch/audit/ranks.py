@@ -44,13 +44,18 @@ def find_rank(env: Mapping[str, str] = os.environ) -> Rank:
     return Rank(*map(int, values))
 
 
+def under_torchrun() -> bool:
+    """Whether torchrun started this process, and so all the others too."""
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
 def count_together(rank: Rank, count: int) -> int:
     """Under torchrun, wait for all processes and return the sum of their counts.
 
     torchrun ends every process as soon as one exits with an error, so none may report a bad
     image by its exit status while others still work.
     """
-    if rank.size == 1 or "TORCHELASTIC_RUN_ID" not in os.environ:
+    if rank.size == 1 or not under_torchrun():
         return count
     from torch import distributed
 

@@ -1,137 +1,218 @@
-"""Comparing a run with what its folder already holds."""
+"""Matching a command's images with the results that its folder already holds."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePath
 
-import safetensors
-
-from ..base.errors import ChangedError
-from ..explainer import BayLime
-from ..results.explanation import load
-from ..results.record import library_versions
-from .folder import Folder, key
+from ..base.files import first_free
+from .folder import Folder, Note, stamp_of, subject_of
+from .ranks import Rank
 from .sources import Item, full_name
-
-# Files count by their content, and the others do not bear on a result.
-_NOT_COMPARED = ("weights", "labels", "device", "progress")
-_IN_WORDS = {
-    "weights": "other model weights",
-    "labels": "other class names",
-    "version": "another version of baylime_torch",
-}
 
 
 @dataclass
 class Work:
-    """A process's images, by what is to be done with them.
+    """A process's share of the items, by what is to be done with them.
 
     Attributes:
         todo: To explain. Those that failed before come last, so that they cannot block a run.
-        done: Finished earlier.
-        changed: How many of `todo` have a result that no longer matches the file or its target.
+        done: Finished earlier, each with its result.
+        changed: How many of `todo` have a result of the file as it was.
+        gone: How many results were newly found to have lost their image, or to predate its edit.
+        others: The items of the other processes.
+        besides: How many results the folder holds that this command does not ask for.
     """
 
     todo: list[Item] = field(default_factory=list)
-    done: list[Item] = field(default_factory=list)
+    done: list[tuple[Item, Path]] = field(default_factory=list)
     changed: int = 0
+    gone: int = 0
+    others: list[Item] = field(default_factory=list)
+    besides: int = 0
 
 
-def identity_of(explainer: BayLime, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return what all results in one folder must share."""
-    return {name: value for name, value in options.items() if name not in _NOT_COMPARED} | {
-        "device": explainer.runs_on.type,
-        "weights": explainer.weights_digest(),
-        "labels": key(repr(explainer.model.labels)),
-        "task": explainer.model.task,
-        "returns": explainer.model.returns,
-        "version": library_versions()["baylime_torch"],
-    }
+def find_photos(folder: Folder, items: Sequence[Item]) -> dict[Note, Path]:
+    """Return where each result's image is now or, if it is missing, where it should be.
 
-
-def differences(folder: Folder, identity: Mapping[str, Any], explainer: BayLime) -> list[str]:
-    """Return, in words, how the folder's results were made otherwise. `compile` may be None."""
-    found = []
-    for run in folder.read_all("run"):
-        for name, now in identity.items():
-            was = run["identity"].get(name)
-            if was == now or (name == "compile" and now is None):
-                continue
-            old, new = (option_words(name, value) for value in (was, now))
-            found.append(
-                _IN_WORDS.get(name)
-                or f"{' '.join(old) or 'no ' + new[0]} (now {' '.join(new) or 'left out'})"
-            )
-        if not found and _behaves_otherwise(folder, explainer):
-            found.append("another preprocessing or model")
-    return found
-
-
-def option_words(name: str, value: object) -> list[str]:
-    """Return an option as it is typed; nothing for None."""
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        return [f"--{flag}" if value else f"--no-{flag}"]
-    return [] if value is None else [f"--{flag}", str(value)]
-
-
-def _behaves_otherwise(folder: Folder, explainer: BayLime) -> bool:
-    """Predict a finished image again, for what no option or checksum shows.
-
-    That is the model's code, its preprocessing, and weights that a function keeps hidden.
+    It is looked for at its old path and at its old place beside the folder, then by its content
+    among the items that have no result, then wherever its old neighbours have gone.
     """
-    for note in folder.notes("image"):
-        try:
-            if not note.still_true_of(Path(note.source)):
-                continue
-            explainer.extend(load(folder.result(note.name)), note.source, 0)
-        except ChangedError:
-            return True
-        except ValueError:
-            continue
-        break
-    return False
+    given = {item.path: item.name for item in items}
+    photos = _noted_photos(folder, "image", items)
+    lost = [note for note, path in photos.items() if _is_missing(path)]
+    if not lost:
+        return photos
+
+    sizes, known = {note.stamp.partition(":")[0] for note in lost}, set(photos.values())
+    spare: dict[str, dict[str, Path]] = defaultdict(dict)  # by content, then by name
+    for path, name in given.items():
+        if path not in known and os.path.isfile(path) and str(path.stat().st_size) in sizes:
+            spare[folder.note_on(name, path).digest][name] = path
+    found: dict[Path, Path] = {}
+    for note in sorted(lost, key=lambda note: note.name not in spare[note.digest]):
+        if photos[note] not in found and (alike := spare[note.digest]):
+            found[photos[note]] = alike.pop(note.name if note.name in alike else next(iter(alike)))
+    known.update(found.values())
+    went = {old.parent: new.parent for old, new in found.items() if _is_missing(old.parent)}
+    for note in lost:
+        old = photos[note]
+        follows = went.get(old.parent, old.parent) / old.name
+        photos[note] = found.get(old) or (old if follows in known else follows)
+    return photos
 
 
-def sort_out(folder: Folder, items: Sequence[Item]) -> Work:
-    """Return which images are finished, each under the name that it has in this folder."""
-    if not folder.path.exists():
-        return Work(list(items))
-    work = Work()
-    failed: list[Item] = []
+def sort_out(
+    folder: Folder,
+    items: Sequence[Item],
+    photos: Mapping[Note, Path],
+    target: str | None,
+    rank: Rank,
+) -> Work:
+    """Return this process's work, with each item under the name that it has in this folder.
+
+    The notes are brought up to date on the way. Each is its image's process's, or else the first's.
+    """
+    notes_of = defaultdict(list)
+    for note, path in photos.items():
+        notes_of[path].append(note)
+    items_of = defaultdict(list)
     for item in items:
-        item = replace(item, name=_name_in(folder, item))
-        note, result = folder.note(item.name), folder.result(item.name)
-        if note and _is_whole(result):
-            if note.target == item.target and note.still_true_of(item.path):
-                work.done.append(item)
-                continue
-            work.changed += 1
-        elif not note and result.exists():
+        items_of[item.path].append(item)
+    holders = {note.name: path for note, path in photos.items()}
+    roots = {_root(item) for item in items}
+    work = Work(besides=sum(len(note.asked) for note in photos))
+
+    for at, (path, group) in enumerate(items_of.items()):
+        name, notes = _name_in(folder, group[0], notes_of, holders)
+        group = [replace(item, name=name) for item in group]
+        asked = {spelled for note in notes for spelled in note.asked}
+        work.besides -= sum((item.target or target) in asked for item in group)
+        if at % rank.size != rank.index:
+            work.others += group
+            continue
+        if not folder.has_note(name) and folder.result(name).exists():
             raise ValueError(
-                f"{result} was not written by this run, and would be replaced. Move it, or give "
-                "another --out."
+                f"{folder.result(name)} was not written by this run, and would be replaced. Move "
+                "it, or give another --out."
             )
-        (failed if folder.note(item.name, "failure") else work.todo).append(item)
-    work.todo += failed
+        notes = [note if note.name == name else folder.rename(note, name) for note in notes]
+        checked = [_checked(folder, note, path, roots) for note in notes]
+        for item in group:
+            answers = [note for note in checked if note and (item.target or target) in note.asked]
+            if current := [note for note in answers if not note.outdated]:
+                work.done.append((item, folder.result(current[0].stem)))
+            else:
+                work.todo.append(item)
+                work.changed += bool(answers)
+
+    for path, notes in notes_of.items() if rank.index == 0 else ():
+        for note in notes:
+            if (now := _refreshed(folder, note, path, roots)) != note:
+                folder.write_note(now)
+                work.gone += now.outdated and not note.outdated
+    failed = _failed_before(folder, _noted_photos(folder, "failure", items), work, target, rank)
+    work.todo.sort(key=lambda item: item.name in failed)
     return work
 
 
-def _name_in(folder: Folder, item: Item) -> str:
-    """Return an image's name, allowing for earlier commands from other working folders."""
-    full = full_name(item.path)
-    for name in (item.name, *(full.split("/", n)[-1] for n in range(full.count("/") + 1))):
-        if (note := folder.note(name)) and note.source == str(item.path):
-            return name
-    note = folder.note(item.name)
-    return full if note and not note.still_true_of(item.path) else item.name
+def unfinished(folder: Folder, items: Iterable[Item], target: str | None) -> int:
+    """Return how many items have neither a result nor a recorded failure."""
+    notes = (note for kind in ("image", "failure") for note in folder.notes(kind))
+    ended = {(note.name, asked) for note in notes if not note.outdated for asked in note.asked}
+    return sum((item.name, item.target or target) not in ended for item in items)
 
 
-def _is_whole(result: Path) -> bool:
-    """Whether a result exists and was not cut short, as by an interrupted copy of the folder."""
+def _noted_photos(folder: Folder, kind: str, items: Sequence[Item]) -> dict[Note, Path]:
+    """Return each note's image: at its old path, unless it has moved with the folder."""
+    given, parents = {item.path for item in items}, {item.path.parent for item in items}
+    photos = {}
+    for note in folder.notes(kind):
+        source, beside = _places(folder, note)
+        moved = source not in given and (beside.parent in parents or os.path.lexists(beside))
+        photos[note] = beside if moved else source
+    return photos
+
+
+def _name_in(
+    folder: Folder, item: Item, notes_of: dict[Path, list[Note]], holders: dict[str, Path]
+) -> tuple[str, list[Note]]:
+    """Return an image's name in the folder, and take its notes out of `notes_of`."""
+    notes = notes_of.pop(item.path, [])
+    if notes and item.path in _places(folder, notes[0]):
+        return notes[0].name, notes  # though the working folder may be another
+    name, holder = item.name, holders.get(item.name, item.path)
+    if holder != item.path:
+        twins = notes_of.get(holder)
+        if not notes and twins and twins[0].still_true_of(item.path):
+            return name, notes_of.pop(holder)  # a copy of the data, as on a node's own disk
+        name = first_free(Path(full_name(item.path)), lambda n: n.as_posix() in holders).as_posix()
+    holders[name] = item.path
+    return name, notes
+
+
+def _checked(folder: Folder, note: Note, photo: Path, roots: set[Path]) -> Note | None:
+    """Rewrite a note for its image as it is now, and return it if its result is whole."""
+    if not (result := folder.load(note.stem, note.input)):
+        return None
+    now = _refreshed(folder, note, photo, roots)
+    now = replace(now, subject=subject_of(result), input=result.settings.input_digest)
+    if now != note:
+        folder.write_note(now)
+    return now
+
+
+def _refreshed(folder: Folder, note: Note, photo: Path, roots: set[Path]) -> Note:
+    """Return a note with its image's present place and state, if they can be seen."""
+    moved = replace(note, source=str(photo), route=folder.route_to(photo))
+    if note.still_true_of(photo):
+        return replace(moved, stamp=stamp_of(photo), outdated=False)
+    seen = os.access(photo, os.R_OK) or _is_deleted(photo, roots)
+    return replace(moved, outdated=True) if seen else note
+
+
+def _failed_before(
+    folder: Folder, photos: Mapping[Note, Path], work: Work, target: str | None, rank: Rank
+) -> set[str]:
+    """Return the images that failed last time, and forget failures that no longer matter."""
+    todo = {(item.name, item.target or target) for item in work.todo}
+    mine = {item.name for item in work.todo} | {item.name for item, _ in work.done}
+    theirs = {item.name for item in work.others}
+    failed = set()
+    for note, photo in photos.items():
+        if (note.name, *note.asked) in todo:
+            failed.add(note.name)
+            if note == note.failed(note.error):  # else 0.1.0 filed it, under another stem
+                continue
+        nobodys = rank.index == 0 and note.name not in theirs
+        if note.name in mine or (nobodys and _is_missing(photo)):
+            folder.forget(note)
+    return failed
+
+
+def _places(folder: Folder, note: Note) -> tuple[Path, Path]:
+    """Return an image's old path, and where it would be had it moved with the folder."""
+    beside = folder.real / note.route if note.route else note.source
+    return Path(note.source), Path(os.path.normpath(beside))
+
+
+def _root(item: Item) -> Path:
+    """Return the folder that was searched for an image, or that its list's paths start at."""
+    depth = len(PurePath(item.relative).parts)
+    return item.path.parents[depth - 1] if depth < len(item.path.parts) else item.path.parent
+
+
+def _is_deleted(path: Path, roots: set[Path]) -> bool:
+    """Whether a file is missing from a folder that is there, unlike one on an unplugged disk."""
+    near = [path.parent, *roots.intersection(path.parents)]
+    return _is_missing(path) and any(map(os.path.isdir, near))
+
+
+def _is_missing(path: Path) -> bool:
+    """Whether nothing is at a path. A file that may not be looked at could be there."""
     try:
-        with safetensors.safe_open(result, "numpy"):
-            return True
-    except (FileNotFoundError, safetensors.SafetensorError):
-        return False
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False

@@ -1,6 +1,7 @@
 """Explaining image files into a folder, so that the work survives any interruption."""
 
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -12,9 +13,10 @@ import torch
 
 from ..base.errors import one_line
 from ..explainer import BayLime
+from ..image.masked import MaskedImage
 from ..results.explanation import Explanation, load
 from ..results.record import Record
-from .folder import Folder, Note, digest_of, stamp_of
+from .folder import Folder, Note
 from .pipeline import helpers, overlap
 from .sources import FIGURE_SUFFIX, Item, image_seed
 
@@ -42,52 +44,58 @@ def explain_into(
     options: Mapping[str, Any],
     workers: int,
     claim: Callable[[], object],
-) -> Generator[tuple[Item, str], None, None]:
-    """Write each image's result or failure, and yield it with its error, which is empty if none.
+) -> Generator[tuple[Item, Path | str], None, None]:
+    """Write each item's result or failure, and yield it with the result's path or the cause.
 
     `claim` is called before a result is written. A failure to write raises an OSError.
     """
 
-    def before(item: Item) -> Any:
-        note = _note_on(item)  # first: if the file changes meanwhile, the next run will see it
+    def before(group: list[Item]) -> tuple[Note, MaskedImage]:
+        item = group[0]
+        if item.error:
+            raise ValueError(item.error)
+        note = folder.note_on(item.name, item.path)  # first: the next run sees any later change
         return note, explainer.prepare(item.path, segments=options["segments"])
 
-    def model(item: Item, ready: Any) -> tuple[Note, Record]:
-        seed, target = image_seed(options["seed"], item.relative), item.target or options["target"]
-        return ready[0], explainer.record(ready[1], [target], options["samples"], seed)[0]
+    def model(group: list[Item], ready: tuple[Note, MaskedImage]) -> list[tuple[Note, Any]]:
+        seed, recorded = image_seed(options["seed"], group[0].relative), []
+        for target in (item.target or options["target"] for item in group):
+            record: Record | str
+            try:
+                [record] = explainer.record(ready[1], [target], options["samples"], seed)
+            except ValueError as error:  # such as an unknown class; the image's others may be good
+                record = one_line(error)
+            recorded.append((replace(ready[0], asked=(target,)), record))
+        return recorded
 
-    def after(item: Item, recorded: tuple[Note, Record]) -> OSError | None:
-        explanation = Explanation.fit(recorded[1])
+    def after(_: object, recorded: list[tuple[Note, Any]]) -> list[Path | str] | OSError:
+        ends = [end if isinstance(end, str) else Explanation.fit(end) for _, end in recorded]
         try:
-            claim()
-            folder.remove_result(item.name)
-            folder.write_note(recorded[0])
-            folder.forget_failure(item.name)
-            explanation.save(folder.result(item.name))
+            return [write(note, end) for (note, _), end in zip(recorded, ends, strict=True)]
         except OSError as error:  # no fault of this image, and the next would fare no better
             return error
-        return None
 
-    with contextlib.closing(overlap(items, before, model, after, workers)) as stream:
-        for item, future in stream:
-            cause = ""
+    def write(note: Note, end: Explanation | str) -> Path | str:
+        if isinstance(end, str):
+            folder.write_note(note.failed(end))
+            return end
+        claim()
+        result = folder.save(note, end)
+        folder.forget(note.failed("no longer"))
+        return result
+
+    groups = (list(group) for _, group in itertools.groupby(items, lambda item: item.name))
+    with contextlib.closing(overlap(groups, before, model, after, workers)) as stream:
+        for group, future in stream:
             if error := future.exception():
-                cause, note = one_line(error), _note_on(item)
-                earlier = folder.note(item.name)
-                if earlier and (earlier.digest, earlier.target) != (note.digest, note.target):
-                    folder.remove_result(item.name)
-                folder.write_note(replace(note, error=cause))
-            elif unwritten := future.result():
-                raise unwritten
-            yield item, cause
-
-
-def _note_on(item: Item) -> Note:
-    note = Note(item.name, str(item.path), item.target)
-    with contextlib.suppress(OSError):  # decoding it will name the cause
-        if item.path.is_file():
-            return replace(note, stamp=stamp_of(item.path), digest=digest_of(item.path))
-    return note
+                note = folder.note_on(group[0].name, group[0].path)
+                notes = (replace(note, asked=(i.target or options["target"],)) for i in group)
+                ends = after(group, [(note, one_line(error)) for note in notes])
+            else:
+                ends = future.result()
+            if isinstance(ends, OSError):
+                raise ends
+            yield from zip(group, ends, strict=True)
 
 
 @contextlib.contextmanager

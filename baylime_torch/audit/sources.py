@@ -5,8 +5,8 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 
 from PIL import Image
@@ -28,7 +28,7 @@ _SNIFFED_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP")
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """One image of a run.
+    """One image of a run, with one target.
 
     Attributes:
         path: Its absolute path.
@@ -37,38 +37,45 @@ class Item:
         relative: Its path below the folder or glob that was given, or as a CSV spells it; for a
             file given alone, its file name. Its seed comes from this.
         target: The class that a CSV asks for.
+        error: Why a folder at this path could not be searched.
     """
 
     path: Path
     name: str
     relative: str
     target: str | None = None
+    error: str = ""
 
 
-def find_images(
-    paths: Sequence[PathLike], skipped: Callable[[Path], object] = lambda path: None
-) -> list[Item]:
-    """Return the images in files, folders, globs and CSVs, each once, sorted by name.
+@dataclass
+class Skipped:
+    """What a search passed over: files that are no images, and each list's unused columns."""
+
+    files: set[Path] = field(default_factory=set)
+    columns: dict[Path, list[str]] = field(default_factory=dict)
+
+
+def find_images(paths: Sequence[PathLike], skipped: Skipped | None = None) -> list[Item]:
+    """Return the images in files, folders, globs and CSVs, once for each target, sorted by name.
 
     Folders are searched to any depth. Hidden files and this package's own output are left out.
 
     Args:
         paths: As on the command line.
-        skipped: Told each file that is passed over as no image.
+        skipped: Filled with what is passed over.
 
     Raises:
         ValueError: A path does not exist, a CSV cannot be read, or there is no image.
     """
     here = Path.cwd()
-    found: dict[str, Item] = {}
+    found: dict[str, list[Item]] = {}
     for given in paths:
-        for path, relative, target in _expand(Path(given).expanduser(), skipped):
-            path = here / path
+        for item in _expand(Path(given).expanduser(), skipped or Skipped()):
+            path = here / item.path
             if ".." in path.parts:  # by the file system, as a link may come before the dots
                 path = Path(os.path.realpath(path.parent), path.name)
             name = path.relative_to(here).as_posix() if here in path.parents else full_name(path)
-            item = Item(path, name, relative, target)
-            found[name] = _merged(found[name], item) if name in found else item
+            found.setdefault(name, []).append(replace(item, path=path, name=name))
             if len(found) > MAX_IMAGES:
                 raise ValueError(f"There are over {MAX_IMAGES:,} images. Audit them in parts.")
     if not found:
@@ -76,7 +83,7 @@ def find_images(
             f"Found no image in {', '.join(map(str, paths[:3]))}{', …' * (len(paths) > 3)}. "
             "Give image files, folders that hold some, or a CSV of their paths."
         )
-    return [found[name] for name in sorted(found)]
+    return [item for name in sorted(found) for item in _merged(found[name])]
 
 
 def full_name(path: Path) -> str:
@@ -90,63 +97,83 @@ def image_seed(seed: int, relative: str) -> int:
     return int.from_bytes(hashlib.sha256(os.fsencode(f"{seed}:{relative}")).digest()[:4])
 
 
-def _merged(first: Item, second: Item) -> Item:
-    """Return the one item for a name that came up twice, whichever came first."""
-    if first.path != second.path:
+def _merged(mentions: list[Item]) -> list[Item]:
+    """Return an item for each target that one name came up with."""
+    first = mentions[0]
+    if len(mentions) == 1:
+        return mentions
+    if other := next((item for item in mentions if item.path != first.path), None):
         raise ValueError(
-            f"{first.path} and {second.path} would both be named {first.name}. Run the command "
+            f"{first.path} and {other.path} would both be named {first.name}. Run the command "
             "from another folder."
         )
-    if len({first.target, second.target} - {None}) > 1:
-        raise ValueError(
-            f"{first.name} is listed with the targets {first.target!r} and {second.target!r}. "
-            "A run explains one class an image: give the other a list and a run of its own."
-        )
-    relative = max(first.relative, second.relative, key=lambda text: (len(text), text))
-    return replace(first, relative=relative, target=first.target or second.target)
+    relative = max((item.relative for item in mentions), key=lambda text: (len(text), text))
+    targets = dict.fromkeys(item.target for item in mentions if item.target) or [None]
+    return [replace(first, relative=relative, target=target) for target in targets]
 
 
-def _expand(
-    given: Path, skipped: Callable[[Path], object]
-) -> Iterator[tuple[Path, str, str | None]]:
+def _expand(given: Path, skipped: Skipped) -> Iterator[Item]:
+    """Yield the images that one argument stands for, still without their names."""
     if given.suffix.lower() in (".csv", ".tsv") and given.is_file():
-        for path, written, target in read_listing(given):
-            yield path, PurePath(written).as_posix(), target
+        rows, skipped.columns[given] = read_listing(given)
+        yield from (
+            Item(row.path, "", PurePath(row.written).as_posix(), row.target) for row in rows
+        )
         return
     if os.path.lexists(given):
-        base, matches = given if given.is_dir() else given.parent, [given]
+        base, matches = given if os.path.isdir(given) else given.parent, [given]
     else:
         base = Path(*itertools.takewhile(lambda part: glob.escape(part) == part, given.parts))
         if base == given:
             raise ValueError(f"Cannot read {given}: no such file or folder. Check the path.")
-        matches = [Path(match) for match in sorted(glob.glob(str(given), recursive=True))]
+        matches = sorted(_glob(given))
         if not matches:
             raise ValueError(f"Cannot read {given}: no file matches it. Check the path.")
-    walked: set[Path] = set()
+    walked: set[str] = set()
     for match in matches:
-        for path in _walk(match, walked) if match.is_dir() else [match]:
-            if path != given and _is_output(path):
+        for path, error in _walk(match, walked) if os.path.isdir(match) else [(match, "")]:
+            if not error and (os.path.isdir(path) or (path != given and _is_output(path))):
                 continue
-            if _is_image(path):
-                yield path, path.relative_to(base).as_posix(), None
+            if error or _is_image(path):
+                yield Item(path, "", path.relative_to(base).as_posix(), error=error)
             else:
-                skipped(path)
+                skipped.files.add(path)
 
 
-def _walk(folder: Path, walked: set[Path]) -> Iterator[Path]:
-    """Yield the files below a folder. Links are followed, but no folder is entered twice."""
-    if (real := folder.resolve()) in walked:
+def _glob(pattern: Path) -> Iterator[Path]:
+    """Yield a pattern's matches. `glob` itself would follow links in circles at a `**`."""
+    if "**" not in pattern.parts:
+        yield from map(Path, glob.glob(str(pattern)))
+        return
+    at = pattern.parts.index("**")
+    walked: set[str] = set()
+    for top in filter(os.path.isdir, _glob(Path(*pattern.parts[:at]))):
+        for folder in filter(os.path.isdir, (path for path, _ in _walk(top, walked))):
+            yield from _glob(Path(glob.escape(str(folder)), *pattern.parts[at + 1 :]))
+
+
+def _walk(folder: Path, walked: set[str]) -> Iterator[tuple[Path, str]]:
+    """Yield a folder and all below it, each folder with any error in listing it.
+
+    Links are followed, but no folder is entered twice.
+    """
+    if (real := os.path.realpath(folder)) in walked:
         return
     walked.add(real)
-    with os.scandir(folder) as scan:
-        entries = sorted(scan, key=lambda entry: (entry.is_symlink(), entry.name))
+    try:
+        with os.scandir(folder) as scan:
+            entries = sorted(scan, key=lambda entry: (entry.is_symlink(), entry.name))
+    except OSError as error:
+        yield folder, f"Cannot search {folder}: {error.strerror}."
+        return
+    yield folder, ""
     for entry in entries:
         if entry.name.startswith(".") or entry.name in (NOTES, "__MACOSX", "lost+found"):
             continue
-        if entry.is_dir():
+        if os.path.isdir(entry):  # unlike the entry's own method, it bears a link to itself
             yield from _walk(folder / entry.name, walked)
         else:
-            yield folder / entry.name
+            yield folder / entry.name, ""
 
 
 def _is_output(path: Path) -> bool:
@@ -155,7 +182,7 @@ def _is_output(path: Path) -> bool:
 
 
 def _is_image(path: Path) -> bool:
-    if not path.is_file() and path.exists():
+    if os.path.exists(path) and not os.path.isfile(path):
         return False  # reading a pipe would never end
     if _IMAGE_SUFFIX.fullmatch(path.suffix.lower()):
         return True

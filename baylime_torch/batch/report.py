@@ -4,15 +4,15 @@ import math
 import os
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..audit.folder import Folder, key, stamp_of
+from ..audit.folder import Folder, Note, key, stamp_of
+from ..audit.identity import option_words
 from ..audit.pipeline import default_workers, helpers
-from ..audit.resume import option_words
-from ..audit.sources import SITE_MARK
+from ..audit.sources import NOTES, SITE_MARK
 from ..base.files import PathLike, write_atomically
 from ..base.progress import progress_bar
 from ..views.pages import render, write_page
@@ -38,6 +38,7 @@ class Report:
     explained: int
     failed: int
     missing: int = 0
+    outdated: int = 0
 
 
 def write_report(
@@ -46,6 +47,7 @@ def write_report(
     *,
     progress: bool | None = None,
     processes: bool = False,
+    outdated: bool = False,
 ) -> Report:
     """Write `index.html`, `summary.csv` and their pictures. Pictures that are up to date stay.
 
@@ -55,13 +57,16 @@ def write_report(
         progress: As in `BayLime`.
         processes: Draw many pictures in worker processes. A script then needs the usual
             `if __name__ == "__main__"` guard.
+        outdated: Include the results of images that an audit found to have gone or changed.
     """
     folder = Folder(Path(results).expanduser())
     site = folder.path / "report" if out is None else Path(out).expanduser()
     report = Report(site / "index.html", site / "summary.csv", 0, 0)
-    names = _results_in(folder)
-    failures = {note.name: note.error for note in folder.notes("failure")}
-    if not names and not failures:
+    files, notes, failures = _contents(folder)
+    hidden = set() if outdated else {file for file in files & notes.keys() if notes[file].outdated}
+    names = {f: notes[f].name if f in notes else _stem(folder, f) for f in files - hidden}
+    names = dict(sorted(names.items(), key=lambda pair: (pair[1], len(pair[0].name), pair[0])))
+    if not files and not failures:
         raise ValueError(f"{results} holds no .baylime file. Give the --out of baylime explain.")
     shelf = site / "pictures"
     for file in () if (shelf / SITE_MARK).exists() else (report.page, report.table, shelf):
@@ -79,42 +84,62 @@ def write_report(
         made = pool.map(make_card, pictures, pictures.values(), chunksize=32)
         for file, card in zip(pictures, made, strict=True):
             if isinstance(card, str):
-                failures[names[file]] = card
+                failures.append((names[file], card))
             else:
                 cards[file] = replace(card, settings=known.setdefault(card.settings, card.settings))
-                failures.pop(names[file], None)
             bar.update()
 
-    failed = sorted((printable(name), printable(cause)) for name, cause in failures.items())
-    rows = [_row(names[f], f.relative_to(folder.path), card) for f, card in cards.items()]
+    failed = sorted((printable(name), printable(cause)) for name, cause in failures)
+    rows = [_row(names[f], f.relative_to(folder.real), card) for f, card in cards.items()]
     rows += [[name, *[None] * (len(_COLUMNS) - 2), cause] for name, cause in failed]
     write_atomically(report.table, csv_text(_COLUMNS, rows).encode("utf-8-sig"))
     images = [_entry(names[file], pictures[file], card) for file, card in cards.items()]
     classes = sorted({(card.target, card.label) for card in cards.values()})
     data = {"images": images, "failures": failed}
-    about = _about(folder, cards, failed)
+    ended = len(failures) - len(names) + len(cards)
+    ended += sum(len(notes[file].asked) if file in notes else 1 for file in files)
+    lost = sum(not note.outdated for file, note in notes.items() if file not in files)
+    about = _about(folder, cards, ended, lost) | {"outdated": len(hidden)}
     page = render("report.html", data=data, classes=len(classes), **about)
     write_page(report.page, page)
     for picture in old - set(pictures.values()):
         picture.unlink()
-    return replace(report, explained=len(cards), failed=len(failed), missing=about["missing"])
+    return Report(report.page, report.table, len(cards), len(failed), about["missing"], len(hidden))
 
 
-def _results_in(folder: Folder) -> dict[Path, str]:
-    """Return each `.baylime` file with the name of its image."""
+def _contents(folder: Folder) -> tuple[set[Path], dict[Path, Note], list[tuple[str, str]]]:
+    """Return the `.baylime` files, the notes on them by file, and each failure's name and cause.
+
+    The folder may be an audit's, hold several audits, or be a part of one.
+    """
     if not folder.path.is_dir():
         raise ValueError(f"{folder.path} is not a folder. Give the --out of baylime explain.")
-    names = {}
-    for parent, _, files in os.walk(folder.path):
-        for file in (Path(parent, name) for name in files if name.endswith(".baylime")):
-            if not file.name.startswith("._") and file.is_file():  # ._ is macOS's shadow of a file
-                names[file] = file.relative_to(folder.path).as_posix().removesuffix(".baylime")
-        if len(names) > MAX_RESULTS:
+    files: set[Path] = set()
+    audits = [Folder(above) for above in folder.real.parents if os.path.isdir(above / NOTES)][:1]
+    for parent, folders, names in os.walk(folder.real):
+        if NOTES in folders:
+            audits.append(Folder(Path(parent)))
+            folders.remove(NOTES)
+        named = (n for n in names if n.endswith(".baylime") and not n.startswith("._"))  # macOS's
+        files.update(filter(os.path.isfile, (Path(parent, name) for name in named)))
+        if len(files) > MAX_RESULTS:
             raise ValueError(
                 f"{folder.path} holds over {MAX_RESULTS:,} explanations, too many for one page. "
                 "Report on its subfolders one by one."
             )
-    return dict(sorted(names.items(), key=lambda pair: pair[1]))
+
+    def within(kind: str) -> Iterator[tuple[Folder, Note]]:
+        for audit in audits:
+            for note in audit.notes(kind):
+                if (path := audit.path / note.name).is_relative_to(folder.real):
+                    yield audit, replace(note, name=path.relative_to(folder.real).as_posix())
+
+    notes = {audit.result(note.stem): note for audit, note in within("image")}
+    return files, notes, [(note.name, note.error) for _, note in within("failure")]
+
+
+def _stem(folder: Folder, file: Path) -> str:
+    return file.relative_to(folder.real).as_posix().removesuffix(".baylime")
 
 
 def _row(name: str, file: Path, card: Card) -> list[object]:
@@ -145,24 +170,24 @@ def _rounded(value: float, digits: int) -> float | None:
     return float(f"{value:.{digits}g}") if math.isfinite(value) else None
 
 
-def _about(folder: Folder, cards: Mapping[Path, Card], failed: list[Any]) -> dict[str, Any]:
+def _about(folder: Folder, cards: Mapping[Path, Card], ended: int, lost: int) -> dict[str, Any]:
     """Return how the results were made, and whether they are complete and of one kind."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for settings, count in Counter(card.settings for card in cards.values()).items():
         for name, value in sorted(settings):
             counts[name][value] += count
     commands, planned = [], 0
-    for run in folder.read_all("run"):
-        options = run["options"] | {"progress": None}
+    for command in folder.commands():
+        options = command["options"] | {"progress": None}
         words = [word for pair in options.items() for word in option_words(*pair)]
-        for command in folder.read_all("command"):
-            line = shlex.join(["baylime", "explain", *command["arguments"], *words])
-            commands.append(f"cd {shlex.quote(command['folder'])}\n{line} --out NEW_FOLDER")
-            planned = max(planned, command["images"])
+        line = shlex.join(["baylime", "explain", *command["arguments"], *words])
+        commands.append(f"cd {shlex.quote(command['folder'])}\n{line} --out NEW_FOLDER")
+        if not command["finished"]:
+            planned = max(planned, command["images"] + command["besides"])
     return {
         "title": printable(folder.path.resolve().name),
         "settings": counts,
         "mixed": [name for name in _MUST_AGREE if len(counts.get(name, ())) > 1],
         "commands": commands,
-        "missing": max(0, planned - len(cards) - len(failed)),
+        "missing": max(lost, planned - ended),
     }

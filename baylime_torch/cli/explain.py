@@ -38,12 +38,12 @@ def explain(
     interrupted run, and shares the work under torchrun or srun.
     """
     from ..audit.ranks import count_together, find_rank
-    from ..audit.sources import Item, find_images
+    from ..audit.sources import Item, Skipped, find_images
 
     if not paths and not example:
         raise click.UsageError("Give at least one image, folder or CSV, or --example.")
-    skipped: set[Path] = set()
-    items = find_images(paths, skipped.add) if paths else []
+    skipped = Skipped()
+    items = find_images(paths, skipped) if paths else []
     if example:
         photo = example_photo()
         items.append(Item(photo, f"example-{photo.name}", photo.name))
@@ -53,7 +53,7 @@ def explain(
 
     arguments = [*paths, *["--example"] * example]
     out = out and out.expanduser()
-    request = Request(items, len(skipped), arguments, asdict(setup), out, figures, workers)
+    request = Request(items, skipped, arguments, asdict(setup), out, figures, workers)
     explainer = replace(setup, device=rank.device(setup.device)).explainer()
     try:
         complaint = audit(request, explainer, rank, click.echo)
