@@ -18,7 +18,8 @@ from .bayes.estimators import choose_estimator
 from .bayes.samples import Samples
 from .bayes.stopping import FIRST_COUNT, StoppingRule, next_count
 from .games.designs import paired_masks, random_masks
-from .games.images import ImageGame
+from .games.game import Game
+from .games.images import ImageGame, Watch
 from .games.targets import Classes, Top
 from .image.fills import FillLike
 from .image.masked import MaskedImage
@@ -27,11 +28,12 @@ from .models.classifier import Bare, Classifier
 from .models.inputs import ImageLike, Preprocessor
 from .models.readout import Readout
 from .models.runner import Runner
+from .priors.features import Features
 from .priors.maps import PriorLike
 from .priors.sources import check_prior, compute_prior
 from .results.attributions import attribute_batch
 from .results.explanation import SAME, Explanation
-from .results.record import Record, Settings, library_versions
+from .results.record import Class, Record, Settings, library_versions
 
 _DESIGNS = {"paired": paired_masks, "random": random_masks}
 
@@ -212,9 +214,14 @@ class BayLime:
         n_samples: int = defaults.SAMPLES,
         seed: int = 0,
     ) -> list[Record]:
-        """Do the model's part of `explain` alone. `Explanation.fit` does the rest, anywhere."""
-        with self._recording(image, targets, n_samples, seed, SAME) as (_, records):
-            return records
+        """Do the model's part of `explain` alone. `Explanation.fit` does the rest, anywhere.
+
+        The records also hold the network's features under each segment, for finding patterns.
+        """
+        seen = Features(image)
+        with self._recording(image, targets, n_samples, seed, SAME, seen.watch) as (_, records):
+            features = seen.by_segment()
+        return [replace(record, features=features) for record in records]
 
     @on_cpu()
     def extend(
@@ -278,10 +285,11 @@ class BayLime:
         targets: Sequence[object] | Top = (None,),
         seed: int = 0,
         masks: Tensor | None = None,
+        watch: Watch = Game.__call__,
     ) -> Iterator[ImageGame]:
         """Yield the game of one image, which begins with `masks`, if they are known."""
         with on_cpu(), self._runner.active(seed):
-            game = ImageGame(self._runner, image)
+            game = ImageGame(self._runner, image, watch)
             game.start(targets, masks)
             yield game
 
@@ -293,6 +301,7 @@ class BayLime:
         n_samples: int,
         seed: int,
         prior: PriorLike,
+        watch: Watch = Game.__call__,
     ) -> Iterator[tuple[ImageGame, list[Record]]]:
         """Yield a record for each target, and the game, still open, that made them."""
         n_samples = limits.check_samples(n_samples, len(image.segments))
@@ -302,7 +311,7 @@ class BayLime:
         estimator = choose_estimator(self.estimator, prior)
         design = "paired" if estimator == "proxy" else "random"
         masks = _DESIGNS[design](n_samples, len(image.segments), seed)
-        with self.playing(image, targets, seed, masks) as game:
+        with self.playing(image, targets, seed, masks, watch) as game:
             readout, indices = game.classes.readout, game.classes.indices
             priors = [compute_prior(prior, game, at) for at in range(len(indices))]
             scores = game.scores(masks, progress=self.progress)
@@ -327,7 +336,8 @@ class BayLime:
                 **game.outcome(),
             )
             prediction = game.whole if regression else game.whole.sigmoid()
-            names = readout.class_names(self.model)
+            names, top = readout.class_names(self.model), int(game.whole.argmax())
+            exclusive = readout.task in ("multiclass", "binary")
             records = [
                 Record(
                     target=target,
@@ -339,6 +349,7 @@ class BayLime:
                     prior=resolved,
                     model_calls=game.ledger.calls,
                     settings=settings,
+                    predicted_class=Class(top, names[top]) if exclusive else None,
                 )
                 for target, column, resolved in zip(indices, scores.T, priors, strict=True)
             ]

@@ -28,6 +28,10 @@ _FULL_TOLERANCE, _HALF_TOLERANCE, _FORCED_TOLERANCE = 0.01, 0.1, 0.5
 _ONE_BY_ONE = "The model's answer depends on the rest of the batch, so images go one at a time."
 
 
+# Plays a game on some rows, the first of which is the whole image, and may look inside the model.
+Watch = Callable[[Game, Tensor], Tensor]
+
+
 class ImageGame:
     """Turns masks of one image into scores. Use it inside `Runner.active()`, after `start`.
 
@@ -45,7 +49,8 @@ class ImageGame:
     reference: Game
     fastest: Game
 
-    def __init__(self, runner: Runner, image: MaskedImage) -> None:
+    def __init__(self, runner: Runner, image: MaskedImage, watch: Watch = Game.__call__) -> None:
+        self._watch = watch
         self.image, self.ledger = image, Ledger(runner.most_rows(image.input.shape))
         self._runner, self._one_by_one, self.seeded = runner, False, runner.seeded
         self._scored = torch.empty(0), torch.empty(0)  # the first masks, and their scores
@@ -162,7 +167,9 @@ class ImageGame:
         """Find out how to call and read the model, and return its scores of the probes."""
         model, rows = self._runner.model, torch.cat([torch.ones_like(probes[:1]), probes])
         ways = self._runner.references(self.image.input)
-        game, table = self._require(ways, partial(table_in, model=model), lambda g: g(rows))
+        game, table = self._require(
+            ways, partial(table_in, model=model), lambda g: self._watch(g, rows)
+        )
         readout = choose_readout(model, table, lambda: game(rows[:1]))
         scores = readout.scores(table)
         self.whole, self.classes = scores[0], Classes.find(model, readout, targets, scores[0])

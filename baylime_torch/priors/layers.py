@@ -50,6 +50,24 @@ class Layer:
         return torch.cat([extra, features.flatten(2).mT], 1).view(output.shape)
 
 
+class MapFinder:
+    """Tells which outputs are maps of features, if it is shown them in the order of a pass."""
+
+    def __init__(self, size: torch.Size) -> None:
+        self._size = size  # of the input, without its batch and channels
+        self._convolved: set[torch.Size] = set()
+
+    def layer(self, name: str, module: nn.Module, output: Any) -> Layer | None:
+        """Return the layer, if its output is shaped like a convolution's or is a grid of tokens."""
+        if not isinstance(output, Tensor) or output.is_nested or output.ndim < 3:
+            return None
+        if isinstance(module, CONVOLUTIONS) and math.prod(output.shape[2:]) > 1:
+            self._convolved.add(output.shape)
+        if output.shape in self._convolved:
+            return Layer(name, tuple(output.shape[2:]))
+        return _token_layer(name, module, output, self._size)
+
+
 @contextlib.contextmanager
 def hooked(hooks: dict[nn.Module, Callable[..., Any]]) -> Iterator[None]:
     """Keep forward hooks on modules for a while."""
@@ -73,20 +91,13 @@ def find_layer(net: nn.Module, score: Callable[[Tensor], Tensor], x: Tensor) -> 
     scripted = torch.jit.ScriptModule
     names = {m: name for name, m in net.named_modules() if name and not isinstance(m, scripted)}
     calls: Counter[str] = Counter()
-    feature_shapes = set()
+    finder = MapFinder(x.shape[2:])
     seen: list[tuple[Layer, Tensor]] = []
 
     def watch(module: nn.Module, _: Any, output: Any) -> Tensor | None:
         calls[names[module]] += 1
-        if not isinstance(output, Tensor) or not output.requires_grad or output.ndim < 3:
-            return None
-        if isinstance(module, CONVOLUTIONS) and math.prod(output.shape[2:]) > 1:
-            feature_shapes.add(output.shape)
-        if output.shape in feature_shapes:
-            layer: Layer | None = Layer(names[module], tuple(output.shape[2:]))
-        else:
-            layer = _token_layer(names[module], module, output, x.shape[2:])
-        if layer is None or len(output) != 1:
+        layer = finder.layer(names[module], module, output)
+        if layer is None or not output.requires_grad or len(output) != 1:
             return None
         seen.append((layer, output))
         return output.clone()  # an in-place activation must not overwrite what is kept

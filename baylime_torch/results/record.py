@@ -3,7 +3,8 @@
 import functools
 import importlib.metadata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -63,6 +64,13 @@ class Settings:
     notes: tuple[str, ...] = ()
 
 
+class Class(NamedTuple):
+    """One of a model's classes."""
+
+    number: int
+    name: str
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Record:
     """What a fit needs, and what a plot shows besides it. It holds no model.
@@ -77,6 +85,9 @@ class Record:
         prior: As resolved for these segments.
         model_calls: Images put through the model; one with a backward pass counts three.
         settings: How it was made.
+        predicted_class: The model's top class, where classes exclude each other.
+        true_class: The image's own class, if an audit knew it.
+        features: (S, C) float16: the network's features under each segment, if an audit saw them.
     """
 
     target: int
@@ -88,6 +99,9 @@ class Record:
     prior: Prior | Shapes | None
     model_calls: int
     settings: Settings
+    predicted_class: Class | None = field(default=None, kw_only=True)
+    true_class: Class | None = field(default=None, kw_only=True)
+    features: Tensor | None = field(default=None, kw_only=True)
 
 
 def geometry_of(segments: Segments) -> Geometry:

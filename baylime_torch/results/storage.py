@@ -17,11 +17,12 @@ from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
 from ..bayes.samples import Samples
 from ..image.segments import Segments
-from .record import Record, Settings
+from .record import Class, Record, Settings
 
 FORMAT_VERSION = 2
 _KEY = "baylime"
 _SCALARS = ("target", "label", "prediction", "model_calls")
+_CLASSES = ("predicted_class", "true_class")
 _POSTERIOR_SCALARS = ("intercept", "r2", "trust", "precision", "noise_precision")
 
 
@@ -36,7 +37,9 @@ def write(path: PathLike, record: Record, posterior: Posterior) -> None:
         "mean": posterior.mean,
         "covariance": posterior.covariance,
     }
-    header = {name: getattr(record, name) for name in _SCALARS}
+    if record.features is not None:
+        tensors["features"] = record.features
+    header = {name: getattr(record, name) for name in _SCALARS + _CLASSES}
     header["settings"] = asdict(record.settings)
     header["posterior"] = {name: getattr(posterior, name) for name in _POSTERIOR_SCALARS}
     prior = record.prior
@@ -98,8 +101,11 @@ def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> tuple[Recor
         prior = Prior(tensors["prior_mean"], **header["prior"])
     elif "prior_shapes" in tensors:
         prior = Shapes(tuple(header["prior"]["names"]), tensors["prior_shapes"])
+    plain: dict[str, Any] = {name: header[name] for name in _SCALARS}
+    plain |= {name: Class(*header[name]) for name in _CLASSES if header.get(name)}
     record = Record(
-        **{name: header[name] for name in _SCALARS},
+        **plain,
+        features=tensors.get("features"),
         photo=tensors["photo"],
         partition=segments,
         samples=Samples(
