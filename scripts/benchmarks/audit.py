@@ -40,7 +40,15 @@ def linked(folder, files, count):
 
 
 def speed(photos, count, options, scratch):
-    """Time the command, from finding the JPEGs to the last file, once its model is warm."""
+    ours, bare, precisions = rates(photos, count or 12, options, scratch)
+    print(
+        f"{ours:.3f} images a second; the bare model at its best {bare:.3f}; "
+        f"ratio {ours / bare:.2f}. Precision: {precisions}"
+    )
+
+
+def rates(photos, count, options, scratch):
+    """Return the images a second of the warm command and of the bare model, and the precisions."""
     load, loaded = Setup.explainer, []
 
     def load_once(setup):
@@ -55,18 +63,16 @@ def speed(photos, count, options, scratch):
 
     run(linked(scratch / "one", photos, 1), "warm")
     [explainer] = loaded
-    bare = best_bare(explainer.model.net, explainer.prepare(photos[0]).input, explainer.runs_on)
     calls = bl.load(next((scratch / "warm").rglob("*.baylime"))).model_calls
+    x = explainer.prepare(photos[0]).input
+    bare = best_bare(explainer.model.net, x, explainer.runs_on, calls)
     bare_times = [seconds(partial(bare, calls))]
-    ours = seconds(partial(run, linked(scratch / "photos", photos, count or 12), "out"))
+    ours = seconds(partial(run, linked(scratch / "photos", photos, count), "out"))
     bare_times += [seconds(partial(bare, calls)) for _ in range(2)]
     made = [bl.load(file) for file in (scratch / "out").rglob("*.baylime")]
     best = min(bare_times) / calls * sum(explanation.model_calls for explanation in made)
-    print(
-        f"{len(made)} images: {len(made) / ours:.3f} a second; the bare model at its best "
-        f"{len(made) / best:.3f}; ratio {best / ours:.2f}. "
-        f"Precision: {dict(Counter(explanation.settings.precision for explanation in made))}"
-    )
+    precisions = Counter(explanation.settings.precision for explanation in made)
+    return len(made) / ours, len(made) / best, dict(precisions)
 
 
 def memory(photos, count, options, scratch):

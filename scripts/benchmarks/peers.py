@@ -10,19 +10,19 @@ import contextlib
 import copy
 import io
 import itertools
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
 from captum.attr import Lime
-from lime import lime_image
 from torch.fx.experimental.optimization import fuse
 
 import baylime_torch as bl
 from baylime_torch.base.devices import checked_device, cpu_has_bfloat16
 from baylime_torch.cli.options import example_photo
 from baylime_torch.games.designs import paired_masks
-from scripts.timing import seconds
+from scripts.timing import best_seconds, seconds
 
 MODELS = [
     "timm:resnet18.a1_in1k",
@@ -37,13 +37,13 @@ def half_of(device):
     return torch.bfloat16 if cpu_has_bfloat16() else torch.float32
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def run_bare(net, batch, count):
     for start in range(0, count, len(batch)):
         net(batch[: count - start])
 
 
-def best_bare(net, x, device):
+def best_bare(net, x, device, most=1000):
     """Return a function of a call count that runs the model in its fastest eager form.
 
     BatchNorm is folded by torch's own pass, so that the baseline shares no code with us.
@@ -55,7 +55,7 @@ def best_bare(net, x, device):
     last = torch.channels_last if x.ndim == 3 else torch.channels_last_3d
     sizes = (125, 250, 500, 1000) if device.type == "cuda" else (4, 8, 16, 32)
     scale = 224 * 224 / x[0].numel()
-    sizes = {max(1, min(1000, round(size * scale))) for size in sizes}
+    sizes = {max(1, min(most, round(size * scale))) for size in sizes}
     options = []
     for layout, size in itertools.product((last, torch.contiguous_format), sizes):
         model = copy.deepcopy(net)
@@ -70,6 +70,8 @@ def best_bare(net, x, device):
 
 
 def run_lime(net, image, device, count):
+    from lime import lime_image
+
     @torch.inference_mode()
     def predict(pictures):
         batch = torch.from_numpy(pictures).permute(0, 3, 1, 2).to(device)
@@ -103,45 +105,53 @@ def loop_seconds(explainer, image, count):
         return seconds(lambda: game.scores(masks))
 
 
+def compare(model, photo, device, counts, peers=("lime", "Captum"), compile=False, repeats=2):
+    """Yield, for each sample count, everyone's seconds and the settings of each of our runs."""
+    explainers = {"ours": bl.BayLime(model, prior=None, device=device, progress=False)}
+    if compile:
+        explainers["compiled"] = replace(explainers["ours"], compile=True)
+    image, made = explainers["ours"].prepare(photo), {}
+
+    def ours(name, count):
+        given = {"segments": image.segments.index, "preprocessed": True}
+        made[name] = explainers[name].explain(image.input, n_samples=count, **given)
+
+    ours("ours", 16)
+    half_net = copy.deepcopy(model.net).to(half_of(device))
+    others = {
+        "lime": partial(run_lime, model.net, image, device),
+        "Captum": partial(run_captum, half_net, image, device, made["ours"].target),
+    }
+    others = {name: others[name] for name in peers}
+    close = {"bare": best_bare(model.net, image.input, device, max(counts))}
+    close |= {name: partial(ours, name) for name in explainers}
+    for count in counts:
+        for name, run in (others | close).items():
+            run(count if device.type == "cuda" or name == "compiled" else 16)
+        times = {name: seconds(partial(run, count)) for name, run in others.items()}
+        best = best_seconds([partial(run, count) for run in close.values()], repeats)
+        times |= dict(zip(close, best, strict=True))
+        if device.type == "cuda":
+            times["loop"] = min(loop_seconds(explainers["ours"], image, count) for _ in range(3))
+        yield times, {name: explanation.settings for name, explanation in made.items()}
+
+
 def benchmark(spec, arguments, device):
     model = bl.load_classifier(spec, device=device)
-    options = {"prior": None, "device": device, "progress": False}
-    explainer = bl.BayLime(model, **options)
-    image = explainer.prepare(arguments.photo)
-
-    def ours(explainer, count):
-        given = {"segments": image.segments.index, "preprocessed": True}
-        return explainer.explain(image.input, n_samples=count, **given)
-
-    first = ours(explainer, 16)
-    half_net = copy.deepcopy(model.net).to(half_of(device))
-    peers = {
-        "lime": partial(run_lime, model.net, image, device),
-        "Captum": partial(run_captum, half_net, image, device, first.target),
-    }
-    close = {"bare": best_bare(model.net, image.input, device), "ours": partial(ours, explainer)}
-    if arguments.compile:
-        close["compiled"] = partial(ours, bl.BayLime(model, compile=True, **options))
-    for count in arguments.samples:
-        for run in (peers | close).values():
-            run(count if device.type == "cuda" else 16)
-        times = {}
-        if not arguments.no_peers:
-            times = {name: seconds(partial(run, count)) for name, run in peers.items()}
-        for _ in range(arguments.repeats):  # in turn, so that drift falls on both
-            for name, run in close.items():
-                times[name] = min(times.get(name, np.inf), seconds(partial(run, count)))
-        if device.type == "cuda":
-            times["loop"] = min(loop_seconds(explainer, image, count) for _ in range(3))
+    peers = () if arguments.no_peers else ("lime", "Captum")
+    options = arguments.samples, peers, arguments.compile, arguments.repeats
+    for times, settings in compare(model, arguments.photo, device, *options):
         mine = [name for name in ("ours", "compiled", "loop") if name in times]
         ratios = [f"{name}/bare {times[name] / times['bare']:.2f}" for name in mine]
         ratios += [
             f"{peer}/{name} {times[peer] / times[name]:.2f}"
-            for peer, name in itertools.product(peers, mine)
-            if peer in times and name != "loop"
+            for peer, name in itertools.product(peers, settings)
         ]
         columns = "  ".join(f"{name} {value:.3f}" for name, value in times.items())
-        print(f"{spec} {count} {first.settings.precision}: {columns} | {'  '.join(ratios)}")
+        ran = settings["ours"]
+        print(
+            f"{spec} {ran.n_samples} {ran.precision}: {columns} | {'  '.join(ratios)}", flush=True
+        )
 
 
 def main():
