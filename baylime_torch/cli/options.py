@@ -28,8 +28,16 @@ _OPTIONS = [
         metavar="SPEC",
         help="timm:NAME, torchvision:NAME, hf:REPO or module:factory.",
     ),
-    click.option("--weights", metavar="FILE", help="A local state dict for the model."),
-    click.option("--labels", metavar="FILE", help="Class names, one per line."),
+    click.option("--weights", metavar="FILE", help="A local state dict or training checkpoint."),
+    click.option(
+        "--labels", metavar="FILE", help="Class names, one per line, in order or numbered."
+    ),
+    click.option("--size", metavar="N|H,W", help="Of the model's input.  [default: its own]"),
+    click.option(
+        "--crop", metavar="SHARE|none", help="Of the shorter side, kept by a centre crop."
+    ),
+    click.option("--mean", metavar="R,G,B", help="Subtracted from pixels from 0 to 1."),
+    click.option("--std", metavar="R,G,B", help="What they are then divided by."),
     _choice("--task", defaults.TASKS, None, "Where it differs from the model's own."),
     _choice("--returns", defaults.RETURNS, None, "What the model's outputs are."),
     click.option("--target", metavar="CLASS", help="An index or a name.  [default: the predicted]"),
@@ -68,6 +76,10 @@ class Setup:
     model: str
     weights: str | None
     labels: str | None
+    size: str | None
+    crop: str | None
+    mean: str | None
+    std: str | None
     task: str | None
     returns: str | None
     target: str | None
@@ -96,6 +108,10 @@ class Setup:
             task=self.task,
             returns=self.returns,
             device=self.device,
+            size=_numbers("--size", self.size, int),
+            crop=self.crop if self.crop in (None, "none") else _numbers("--crop", self.crop, float),
+            mean=_numbers("--mean", self.mean, float),
+            std=_numbers("--std", self.std, float),
         )
 
     def explainer(self) -> "BayLime":
@@ -117,6 +133,15 @@ class Setup:
             compile=bool(self.compile),
             progress=self.progress,
         )
+
+
+def _numbers(option: str, text: str | None, kind: Callable[[str], float]) -> Any:
+    """Return one number, or several that commas part."""
+    try:
+        values = [kind(part) for part in text.split(",")] if text is not None else [None]
+    except ValueError:
+        raise ValueError(f"{option} is {text!r}. Give a number, or several with commas.") from None
+    return values if len(values) > 1 else values[0]
 
 
 def with_setup(command: Callable[..., None]) -> Callable[..., None]:
