@@ -8,7 +8,6 @@ from typing import Any, overload
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from .base import defaults, limits
@@ -22,6 +21,7 @@ from .games.game import Game
 from .games.images import ImageGame, Watch
 from .games.targets import Classes, Top
 from .image.fills import FillLike
+from .image.maps import MapLike
 from .image.masked import MaskedImage
 from .image.segments import SegmentsLike, segment
 from .models.classifier import Bare, Classifier
@@ -134,7 +134,7 @@ class BayLime:
         n_samples: int | None = None,
         seed: int = 0,
         prior: PriorLike = SAME,
-        region: Tensor | ArrayLike | None = None,
+        region: MapLike | None = None,
         until: StoppingRule | None = None,
         max_samples: int = defaults.SAMPLES_CAP,
         preprocessed: bool = False,
@@ -147,11 +147,12 @@ class BayLime:
             target: A class index or name; None for the predicted class. A list, or `Top(k)`,
                 explains several from one set of model calls.
             segments: A count; "slic", "quickshift", "felzenszwalb" or "grid", with ":count" if
-                wanted; a label map of the model's input size; or a function that makes one.
+                wanted; a label map, as an array or a file, at the size of the model's input or of
+                the image; or a function that makes one.
             n_samples: How many masks: 512 by default. With `until`, how many to start with: 256.
             seed: Of the masks.
             prior: For this image, in place of the explainer's.
-            region: A boolean map. Pixels outside it are never hidden.
+            region: A boolean map, given in the same ways. Pixels outside it are never hidden.
             until: `TopSettled(k)` or `Tolerance(width)`: sample on until it is met.
             max_samples: Where `until` gives up.
             preprocessed: The image is already the model's input.
@@ -188,7 +189,7 @@ class BayLime:
         image: ImageLike | MaskedImage,
         *,
         segments: SegmentsLike = None,
-        region: Tensor | ArrayLike | None = None,
+        region: MapLike | None = None,
         preprocessed: bool = False,
         digest: str = "",
     ) -> MaskedImage:
@@ -196,15 +197,12 @@ class BayLime:
 
         With an earlier result's `input_digest`, a large JPEG is decoded as far as it was then.
         """
-        if isinstance(image, MaskedImage):
-            if segments is None and region is None:
-                return image
-            x, colours, crop = image.input, image.colours, image.crop
-        else:
-            x, colours, crop = self._preprocess(image, preprocessed, digest)
-        photo = colours.photo(x)
-        unfilled = MaskedImage(x, photo, colours, segment(photo, segments, region), x, "", crop)
-        return unfilled.with_fill(self.fill)
+        if not isinstance(image, MaskedImage):
+            image = self._preprocess(image, preprocessed, digest)
+        elif segments is None and region is None:
+            return image
+        partition = segment(image.photo, segments, region, image.frame)
+        return replace(image, segments=partition).with_fill(self.fill)
 
     @on_cpu()
     def record(
@@ -344,6 +342,7 @@ class BayLime:
                     label=names[target],
                     prediction=float(prediction[target]),
                     photo=image.photo,
+                    frame=image.frame,
                     partition=image.segments,
                     samples=Samples(masks, column.contiguous(), settings.output == "probability"),
                     prior=resolved,

@@ -58,7 +58,11 @@ def test_errors_are_one_line(command, arguments, message):
 def test_check_reports_how_the_model_is_run():
     run = CliRunner().invoke(main, ["check", "--model", "toys:small_classifier"])
     found = dict(map(str.strip, line.split(":", 1)) for line in run.stdout.splitlines())
-    assert "(3, 64, 64), mean (0.5, 0.5, 0.5), std (0.1, 0.1, 0.1)" in found["Preprocessing"]
+    assert found["Input"] == "preprocess got a PIL image of mode RGB"
+    assert found["Preprocessing"] == (
+        "451 x 300 to 64 x 64, with 33% of the image cut off; "
+        "mean (0.5, 0.5, 0.5), std (0.1, 0.1, 0.1)"
+    )
     assert found["Output"] == "logits, multiclass, 10 classes"
     assert found["Grad-CAM layer"] == "4 (7 x 7)" and found["Precision"].startswith("float32")
     assert {"Prediction", "Device", "Time"} <= found.keys()

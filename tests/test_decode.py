@@ -3,9 +3,11 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageCms
 from skimage.data import chelsea
 
@@ -59,6 +61,44 @@ def test_16_bit_grey_is_scaled_not_clipped(read, kind, order):
     assert (read(encoded((GREY.astype(int) * 257).astype(order), kind)) == GREY[..., None]).all()
 
 
+def tiff(pixels, **options):
+    buffer = io.BytesIO()
+    tifffile.imwrite(buffer, pixels, **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize(
+    ("stored", "shown", "options"),
+    [
+        (255 - GREY, GREY[..., None], {"photometric": "miniswhite"}),
+        (PHOTO, PHOTO, {"photometric": "rgb", "byteorder": ">"}),
+        (PHOTO.transpose(2, 0, 1), PHOTO, {"photometric": "rgb", "planarconfig": "separate"}),
+    ],
+)
+def test_16_bit_tiffs_are_neither_black_nor_inverted(read, stored, shown, options, compression):
+    levels = stored.astype(np.uint16)
+    assert (read(tiff(levels * 257, compression=compression, **options)) == shown).all()
+    with pytest.raises(ValueError, match="12-bit"):
+        read(tiff(levels * 16, compression=compression, **options))
+
+
+def test_a_tiff_that_declares_12_bits_is_scaled_by_them(read):
+    levels = np.round(GREY * (4095 / 255)).astype(">u2")
+    bits = np.unpackbits(levels.view(np.uint8).reshape(-1, 2), axis=1)[:, 4:]
+    tags = {256: 60, 257: 40, 258: 12, 259: 1, 262: 1, 273: 110, 278: 40, 279: 3600}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    header = b"II*\0" + struct.pack("<IH", 8, len(tags)) + entries + bytes(4)
+    assert (read(header + np.packbits(bits).tobytes()) == GREY[..., None]).all()
+
+
+def test_heic_is_read(read):
+    heic = (Path(__file__).parent / "data" / "halves.heic").read_bytes()
+    got = read(heic)  # stored on its side; upright, red lies over blue
+    assert got.shape == (96, 64, 3)
+    assert np.abs(got[[10, 85], 30] - [[255, 0, 0], [0, 0, 255]]).max() < 8
+
+
 def test_cmyk_and_phone_jpegs(read):
     image, fine = Image.fromarray(PHOTO), {"quality": 98, "subsampling": 0}
     phone = encoded(image, "MPO", save_all=True, append_images=[image.reduce(4)], **fine)
@@ -98,6 +138,8 @@ def declaring_400_megapixels():
         (encoded(GREY.astype(np.uint16) * 16, "PNG"), "12-bit"),
         (encoded(GREY.astype(np.float32), "TIFF"), "float"),
         (encoded(PHOTO, "TIFF", save_all=True, append_images=[Image.fromarray(GREY)]), "pages"),
+        (tiff(GREY.astype(np.int16) * 8), "signed"),
+        (bytes(128) + b"DICM" + bytes(64), "pydicom.*nibabel"),
         (declaring_400_megapixels(), "too large"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

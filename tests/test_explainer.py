@@ -197,7 +197,7 @@ def test_settings_are_recorded(device):
         ({"prior": bl.Prior([0.0])}, {}, "1 means but there are 16"),
         ({"kernel_width": 0}, {}, "kernel_width"),
         ({"device": "cuda:99"}, {}, "CUDA devices"),
-        ({}, {"segments": cells(16)}, r"shape \(16, 16\) but the model sees \(32, 32\)"),
+        ({}, {"segments": cells(16)}, r"shape \(16, 16\).*the model sees, \(32, 32\)"),
         ({}, {"segments": 10**6}, "number of segments"),
         ({}, {"n_samples": 10**9}, "number of samples"),
         ({}, {"n_samples": 1}, "number of samples"),

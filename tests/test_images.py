@@ -104,20 +104,6 @@ def test_bad_images_are_named(model, image, message):
         bl.BayLime(model).prepare(image)
 
 
-def in_levels(x):
-    return T.Normalize([255 * m for m in NORMALISE.mean], [255 * s for s in NORMALISE.std])(x)
-
-
-@pytest.mark.parametrize("form", ["PIL", "tensor", "0 to 1"])
-@pytest.mark.parametrize(
-    "preprocess",
-    [lambda x: NORMALISE(x / 255), lambda x: NORMALISE(x.float()), NORMALISE, in_levels],
-)
-def test_a_tensor_transform_gets_the_range_that_it_expects(preprocess, form):
-    image = bl.BayLime(bl.Classifier(RedDetector(), preprocess=preprocess)).prepare(FORMS[form])
-    torch.testing.assert_close(image.input, NORMALISE(tensor(PIXELS)))
-
-
 @pytest.mark.parametrize("shape", [(13, 16, 16), (1, 8, 16, 16)])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 def test_measurements_reach_preprocess_in_their_own_units(shape, dtype):

@@ -5,7 +5,6 @@ import time
 from PIL import Image
 
 from ..explainer import BayLime, Target
-from ..image.masked import MaskedImage
 from ..image.segments import SegmentsLike
 from ..priors.gradients import NoGradientError, gradcam_layer
 from ..priors.layers import NoLayerError
@@ -36,8 +35,8 @@ def diagnose(
     return {
         "Model": settings.model,
         "Prediction": "; ".join(f"{names[i].split(',')[0]} ({i}): {values[i]:.3g}" for i in best),
-        "Preprocessing": f"{picture.width} x {picture.height} photo to {_describe_input(image)}"
-        + ("" if explainer.model.preprocess else "; the model has no preprocess of its own"),
+        "Input": image.reading,
+        "Preprocessing": image.describe(),
         "Output": f"{settings.returns}, {settings.task}, {len(values)} "
         + ("values" if regression else "classes"),
         "Grad-CAM layer": cam,
@@ -46,18 +45,6 @@ def diagnose(
         "Segments": str(len(image.segments)),
         "Time": f"about {seconds:.3g} s for {n_samples} samples, once the model is loaded",
     } | ({"Notes": " ".join(settings.notes)} if settings.notes else {})
-
-
-def _describe_input(image: MaskedImage) -> str:
-    x, colours = image.input, image.colours
-    std = 1 / colours.matrix.sum(1)
-    mean, std_text = (
-        ", ".join(f"{v + 0:.3g}" for v in values.tolist()) for values in (-colours.black * std, std)
-    )
-    return (
-        f"{tuple(x.shape)}, mean ({mean}), std ({std_text}), "
-        f"values {float(x.min()):.2f} to {float(x.max()):.2f}"
-    )
 
 
 def _seconds(

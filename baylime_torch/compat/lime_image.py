@@ -15,6 +15,7 @@ from ..bayes.samples import kernel_weights
 from ..games.designs import paired_masks, random_masks
 from ..results.record import geometry_of
 from ..results.weights import Surrogate
+from .layouts import channel_axis, default_segments
 from .queries import Array, ClassifierFn, distances, hidden_image, partition_of, query
 from .wrappers.scikit_image import SegmentationAlgorithm
 
@@ -27,7 +28,7 @@ class ImageExplanation:
     """What `explain_instance` returns. Each dict has the explained classes as its keys.
 
     Attributes:
-        image: The (H, W, C) image.
+        image: The image, with its channels last.
         segments: Its (H, W) label map.
         top_labels: The classes, likeliest first. Set only if `top_labels` was asked for.
         local_exp: (segment, weight) pairs, the largest |weight| first.
@@ -89,16 +90,17 @@ class ImageExplanation:
         else:
             sign = 1 if positive_only else -1
             marks = [(s, 1) for s, w in pairs if sign * w > max(min_weight, 0)][:num_features]
-        picture = np.zeros(self.image.shape) if hide_rest else self.image.copy()
+        image = self.image.repeat(3, -1) if tinted and self.image.shape[-1] == 1 else self.image
+        picture = np.zeros(image.shape) if hide_rest else image.copy()
         # −1 needs a signed dtype.
         signed = np.int64 if tinted and self.segments.dtype.kind in "ub" else None
         mask = np.zeros_like(self.segments, dtype=signed)
         for mark, channel in ((-1, 0), (1, 1)):
             inside = np.isin(self.segments, [s for s, m in marks if m == mark])
             mask[inside] = np.array(mark).astype(mask.dtype)
-            picture[inside] = self.image[inside]
+            picture[inside] = image[inside]
             if tinted and inside.any():
-                picture[inside, channel] = self.image.max()
+                picture[inside, channel] = image.max()
         return picture, mask
 
     def _weights(self, label: int) -> list[tuple[Any, Any]]:
@@ -155,8 +157,10 @@ class LimeImageExplainer:
         """Return the explanation of one image.
 
         Args:
-            image: (H, W, C) of any dtype and range. (H, W) is repeated to three channels.
-            classifier_fn: From a (B, H, W, C) array of that dtype to (B, K) scores of any scale.
+            image: (H, W, C) of any dtype and range. (H, W) is repeated to three channels. The
+                channels may also come first, and the image may be a volume.
+            classifier_fn: From a batch of images of that dtype and layout to (B, K) scores of any
+                scale.
             labels: The classes to explain, if `top_labels` is None.
             hide_color: What hidden segments show: a value, a colour or an image. By default
                 each segment's mean colour.
@@ -174,18 +178,24 @@ class LimeImageExplainer:
             progress_bar: Show one during long work in terminals and notebooks.
         """
         count = limits.whole_number("num_features", num_features, 1, 2**62)
-        image = _as_image(image)
-        segmenter = segmentation_fn or SegmentationAlgorithm(
-            "quickshift", kernel_size=4, max_dist=200, ratio=0.2
+        given = _as_image(image)
+        label_map = np.asarray(segmentation_fn(given)) if segmentation_fn else None
+        axis = channel_axis(given.shape, None if label_map is None else label_map.shape)
+        image = given if axis == -1 else np.moveaxis(given, axis, -1)
+        if hide_color is not None and np.ndim(hide_color) == image.ndim:
+            hide_color = np.moveaxis(np.asarray(hide_color), axis, -1)
+        result = ImageExplanation(
+            image, default_segments(image) if label_map is None else label_map
         )
-        result = ImageExplanation(image, np.asarray(segmenter(image)))
         partition = partition_of(image, result.segments)
         usual = self.kernel is None and distance_metric == "cosine"
         paired = usual and limits.check_samples(num_samples) >= _FEWEST_PAIRED
         masks = self._masks(num_samples, len(partition), paired)
         weights = self._weigh(masks, distance_metric)
         hidden = hidden_image(image, partition, hide_color)
-        outputs = query(classifier_fn, image, hidden, partition, masks, batch_size, progress_bar)
+        outputs = query(
+            classifier_fn, image, hidden, partition, masks, batch_size, progress_bar, axis
+        )
         if top_labels:
             labels = list(np.argsort(outputs[0].numpy())[-top_labels:])
             result.top_labels = labels[::-1]
@@ -258,7 +268,7 @@ def _as_image(image: ArrayLike) -> Array:
             f"The image is a {type(image).__name__} of shape {pixels.shape}. Give an (H, W, C) "
             "or (H, W) array of numbers."
         )
-    limits.check_pixels(pixels.shape[:2])
+    limits.check_pixels(sorted(pixels.shape)[-2:])
     return np.stack([pixels] * 3, -1) if pixels.ndim == 2 else pixels
 
 

@@ -69,8 +69,9 @@ def query(
     masks: Tensor,
     batch_size: int,
     progress: bool,
+    axis: int = -1,
 ) -> Tensor:
-    """Return the (N, K) float64 outputs for (N, S) masks."""
+    """Return the (N, K) float64 outputs for (N, S) masks. The image's last axis moves to `axis`."""
     batch_size = limits.whole_number("batch_size", batch_size, 1, 2**62)
 
     def bits(values: Array) -> Tensor:
@@ -86,7 +87,8 @@ def query(
 
     def render(rows: Tensor) -> Array:
         batch = mask(rows).movedim(1, -1).contiguous().numpy().view(image.dtype)
-        return batch.reshape(-1, *image.shape)
+        laid_out = np.moveaxis(batch.reshape(-1, *image.shape), -1, axis % image.ndim + 1)
+        return np.ascontiguousarray(laid_out)
 
     game = Game(forward, render, lambda raw, count: table_in(raw, count, model), batch_size)
     return game(masks, None if progress else False).detach().double()

@@ -216,6 +216,12 @@ class ImageGame:
             return found
         for note in self.ledger.notes[1:]:
             errors[0].add_note(note)
+        if "channels" in str(errors[0]):
+            raise ValueError(
+                f"The model fails on inputs of shape {tuple(self.image.input.shape)}: "
+                f"{one_line(errors[0]).rstrip('.')}. If it takes its channels last, say "
+                "Classifier(net, channel_axis=-1); for a video with its frames first, 1."
+            ) from errors[0]
         if self._runner.own(self.image.input).device != self._runner.device:
             cause = one_line(errors[0]).rstrip(".")
             raise ValueError(

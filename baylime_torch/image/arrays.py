@@ -5,6 +5,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+_FRAMES_FIRST = "For a video with its frames first, say Classifier(net, channel_axis=1)."
+
 
 def as_tensor(values: Tensor | ArrayLike) -> Tensor:
     """Return a detached CPU tensor. It may share memory with `values`, so do not write to it."""
@@ -18,16 +20,23 @@ def as_tensor(values: Tensor | ArrayLike) -> Tensor:
     return torch.from_numpy(array.astype(np.int64 if wide else array.dtype.newbyteorder("=")))
 
 
-def channels_first(image: Tensor | ArrayLike, channels: int | None, dims: int | None) -> Tensor:
+def channels_first(
+    image: Tensor | ArrayLike, channels: int | None, dims: int | None, axis: int | None = None
+) -> Tensor:
     """Return an image as (C, H, W), or a volume as (C, D, H, W).
 
     Args:
         image: With the channel axis first, last or absent; or a batch of one image.
         channels: How many channels the model's first layer takes, if that is known.
         dims: 2 if the model takes images and 3 if it takes volumes, if that is known.
+        axis: Where the model has its channels, if that was declared.
     """
     x = as_tensor(image)
     shape = tuple(x.shape)
+    if axis == 1:
+        if x.ndim < 4 or x.shape[:-4].numel() != 1:
+            raise ValueError(f"The image has shape {shape}, but channel_axis=1 takes (D, C, H, W).")
+        return x.reshape(shape[-4:]).movedim(1, 0)
     picture_batch = x.ndim == 4 and dims != 3 and (dims == 2 or bool({1, 3} & {*shape[1::2]}))
     if (x.ndim == 5 or picture_batch) and len(x) == 1:
         x = x[0]
@@ -39,11 +48,22 @@ def channels_first(image: Tensor | ArrayLike, channels: int | None, dims: int | 
             "or one volume as (C, D, H, W)."
         )
     if x.ndim == 4 and dims == 2 and len(x) != channels:
-        raise ValueError(f"The image has shape {shape}: a batch. Explain one image at a time.")
+        raise ValueError(
+            f"The image has shape {shape}: a batch. Explain one image at a time. {_FRAMES_FIRST}"
+        )
     first, last = x.shape[0], x.shape[-1]
+    if x.ndim == 4 and axis is None and channels not in (first, last):
+        colours = x.shape[1] == channels if channels else x.shape[1] in (1, 3) and first > 1
+        if colours:
+            raise ValueError(
+                f"The image has shape {shape}, but a volume is (C, D, H, W); say channel_axis=0 if "
+                f"this is one. {_FRAMES_FIRST}"
+            )
     for at_first, at_last in ((first == channels, last == channels), (first <= 4, last <= 4)):
         if at_first != at_last:
             return x if at_first else x.movedim(-1, 0)
+    if axis is not None:
+        return x.movedim(axis, 0)
     if isinstance(image, Tensor) or 4 < first < min(x.shape[1:]):
         return x
     if 4 < last < min(x.shape[:-1]):
@@ -51,6 +71,15 @@ def channels_first(image: Tensor | ArrayLike, channels: int | None, dims: int | 
     raise ValueError(
         f"An array of shape {shape} could have its channels first or last. Pass a torch "
         "tensor with the channels first."
+    )
+
+
+def has_channels_last(image: Tensor | ArrayLike, x: Tensor) -> bool:
+    """Whether `channels_first` moved several channels from the end of `image` to make `x`."""
+    return (
+        len(x) > 1
+        and tuple(np.shape(image))[-x.ndim :] != x.shape
+        and np.shape(image)[-1] == len(x)
     )
 
 

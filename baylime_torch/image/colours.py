@@ -63,14 +63,6 @@ class Colours:
         black, span = [*exact, *fits, stretch][0]
         return cls(span.diag(), black, 0 * ones)
 
-    @property
-    def usual(self) -> bool:
-        """Whether a model could want this: zero is in range, at a scale near 1 or near 255."""
-        span = self.matrix.sum(1)
-        size, zero_at = span.abs(), -self.black / span
-        scaled = ((size > 0.9) & (size < 32)) | ((size > 200) & (size < 300))
-        return bool((scaled & (zero_at > -0.01) & (zero_at < 1)).all())
-
     def undo(self, x: Tensor) -> Tensor:
         """Return the (K, …) colours of a (C, …) input."""
         colours = torch.linalg.pinv(self.matrix) @ (x.flatten(1).float() - self.black[:, None])

@@ -4,17 +4,25 @@ import functools
 import io
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+import pi_heif
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 
 from ..base.files import PathLike
+from .frame import Size
 
 _MAX_FILE_BYTES = 2**31
 _MARGIN = 4
-Size = tuple[int, ...]
+_UNKNOWN_FORMAT = (
+    "not an image, or an unsupported format. Convert it to PNG or JPEG. For DICOM or NIfTI, pass "
+    "the array from Python: pydicom.dcmread(path).pixel_array, or nibabel.load(path).get_fdata()."
+)
 Result = TypeVar("Result")
+
+pi_heif.register_heif_opener()
 
 
 def read_image(path: PathLike) -> Image.Image:
@@ -37,8 +45,8 @@ def read_with(path: PathLike, decode: Callable[[Image.Image], Result]) -> Result
             raise ValueError("the file is too large (over 2 GiB). Resize it.")
         # From bytes: given a path, Pillow maps some TIFFs into memory with the wrong size.
         with Image.open(io.BytesIO(file.read_bytes())) as image:
-            # A phone's MPO is one photo, followed by previews or depth maps.
-            if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":
+            # A phone's MPO or HEIC is one photo, followed by previews or depth maps.
+            if getattr(image, "n_frames", 1) > 1 and image.format not in ("MPO", "HEIF"):
                 raise ValueError("it has several frames or pages. Save the one to explain alone.")
             return decode(image)
     except FileNotFoundError:
@@ -46,7 +54,7 @@ def read_with(path: PathLike, decode: Callable[[Image.Image], Result]) -> Result
     except IsADirectoryError:
         cause = "it is a folder. Give an image file."
     except UnidentifiedImageError:
-        cause = "not an image, or an unsupported format (HEIC, DICOM). Convert it to PNG or JPEG."
+        cause = _UNKNOWN_FORMAT
     except Image.DecompressionBombError:
         cause = f"too large, over {2 * (Image.MAX_IMAGE_PIXELS or 0):,} pixels. Resize it."
     except PermissionError:
@@ -58,28 +66,60 @@ def read_with(path: PathLike, decode: Callable[[Image.Image], Result]) -> Result
     raise ValueError(f"Cannot read {path}: {cause}")
 
 
-def as_resized(image: Image.Image, size: Callable[[int, int], Size], resample: int) -> Image.Image:
-    """Return `as_viewed(image)`. A large JPEG comes at `size(width, height)`, decoded in part.
+def reduced(
+    image: Image.Image, resize: Callable[[Size], tuple[Size, int] | None]
+) -> tuple[Image.Image, Size | None]:
+    """Return a large JPEG resized from a partial decoding, with its full upright (H, W).
 
-    The decoder's own averaging goes no further than four times that size.
+    Any other image is returned as it is, with None.
+
+    Args:
+        image: Opened, and not yet decoded.
+        resize: From the upright (H, W) to the wanted one and the filter. The decoder's own
+            averaging goes no further than four times that size.
     """
-    turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    if image.format not in ("JPEG", "MPO"):
+        return image, None
+    order = 1 if image.getexif().get(Tag.Orientation) in (5, 6, 7, 8) else -1
     whole = image.size
-    width, height = size(whole[1], whole[0])[::-1] if turned else size(*whole)
-    drafted = image.draft(None, (_MARGIN * width, _MARGIN * height))
-    if drafted and image.size != whole:
-        image = image.resize((width, height), resample, drafted[1])
-    return as_viewed(image)
+    if wanted := resize(whole[::order]):
+        width, height = wanted[0][::order]
+        drafted = image.draft(None, (_MARGIN * width, _MARGIN * height))
+        if drafted and image.size != whole:
+            return image.resize((width, height), wanted[1], drafted[1]), whole[::order]
+    return image, None
+
+
+def is_deep(image: Image.Image) -> bool:
+    """Whether an image is grey with more than 8 bits, which Pillow keeps."""
+    return image.mode == "F" or image.mode.startswith("I")
+
+
+def as_stored(image: Image.Image) -> Image.Image:
+    """Return an upright copy of a PIL image, with its own values."""
+    return ImageOps.exif_transpose(image)
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
     """Return an upright 8-bit sRGB copy of a PIL image."""
-    image = ImageOps.exif_transpose(image)
+    tags = dict(getattr(image, "tag_v2", {}))
+    wide_colour = not is_deep(image) and (
+        16 in tags.get(Tag.BitsPerSample, ())
+        or any(";16B" in str(tile.args) for tile in getattr(image, "tile", ()))
+    )
+    if 2 in tags.get(Tag.SampleFormat, ()) and tags[Tag.BitsPerSample][0] < 32:
+        raise ValueError("signed pixels have no set range. Scale them to 8 bits, or pass an array.")
+    planar = tags.get(Tag.PlanarConfiguration) == 2 and tags.get(Tag.Compression, 1) == 1
+    if wide_colour and planar and getattr(image, "fp", None):
+        image = _from_planes(image)
+    image = as_stored(image)
     profile = image.info.get("icc_profile")
     if image.mode == "F":
         raise ValueError("float pixels have no set range. Scale them to 8 bits, or pass an array.")
-    if image.mode.startswith("I"):
-        image = _from_16_bits(image)
+    if is_deep(image):
+        image = _from_16_bits(image, tags)
+    elif wide_colour:  # of which Pillow keeps the upper 8 bits
+        _check_bits(256 * int(np.asarray(image)[..., :3].max()))
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if image.mode not in ("RGB", "CMYK", "L"):
         image = image.convert("RGBA" if alpha else "RGB").convert("RGB")
@@ -93,17 +133,35 @@ def as_viewed(image: Image.Image) -> Image.Image:
     return image
 
 
-def _from_16_bits(image: Image.Image) -> Image.Image:
-    levels = np.asarray(image)
-    low, high = int(levels.min()), int(levels.max())
-    if low < 0 or high > 65535:
-        raise ValueError("32-bit pixels have no set range. Scale them to 8 bits, or pass an array.")
-    if 0 < high < 4096:
+def _from_planes(image: Any) -> Image.Image:
+    """Read 16-bit colour planes that are stored apart, which Pillow takes for 8-bit ones."""
+    import tifffile
+
+    image.fp.seek(0)
+    picture = Image.fromarray((np.moveaxis(tifffile.imread(image.fp), 0, -1) >> 8).astype(np.uint8))
+    picture.info.update(image.info)
+    picture.getexif()[Tag.Orientation] = image.getexif().get(Tag.Orientation, 1)
+    return picture
+
+
+def _check_bits(highest: int) -> None:
+    if 0 < highest < 4096:
         raise ValueError(
-            f"its 16-bit pixels reach only {high}, so it may be 12-bit data or a very dark "
-            "picture. Scale it to 8 bits, or pass an array."
+            "its 16-bit pixels stay under 4096, so it may be 12-bit data or a very dark picture. "
+            "Scale it to 8 bits, or pass an array."
         )
-    grey = Image.fromarray(((levels.astype(np.uint32) + 128) // 257).astype(np.uint8))
+
+
+def _from_16_bits(image: Image.Image, tags: dict[int, Any]) -> Image.Image:
+    levels = np.asarray(image)
+    if levels.min() < 0 or levels.max() > 65535:
+        raise ValueError("32-bit pixels have no set range. Scale them to 8 bits, or pass an array.")
+    white = 4095 if tags.get(Tag.BitsPerSample) == (12,) else 65535
+    if white == 65535:
+        _check_bits(int(levels.max()))
+    shades = ((levels.astype(np.uint32) * 255 + white // 2) // white).astype(np.uint8)
+    # Pillow inverts a white-is-zero TIFF only up to 8 bits.
+    grey = Image.fromarray(255 - shades if tags.get(Tag.PhotometricInterpretation) == 0 else shades)
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(levels != image.info["transparency"]))
     return grey

@@ -1,7 +1,6 @@
 """An image that is ready to be masked."""
 
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,25 +8,13 @@ from torch import Tensor
 
 from .colours import Colours
 from .fills import FillLike, make_fill
+from .frame import Frame
 from .segments import Segments
 
 
 def checksum(values: Tensor) -> str:
     """Return the CRC-32 of a tensor's values as float32."""
     return f"{zlib.crc32(values.float().contiguous().numpy().data):08x}"
-
-
-@dataclass(frozen=True, eq=False)
-class Crop:
-    """How the image that the user gave became the model's input.
-
-    Attributes:
-        source_size: (H, W) before preprocessing.
-        apply: Resizes and crops a map of that size as the image was.
-    """
-
-    source_size: tuple[int, int]
-    apply: Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +28,8 @@ class MaskedImage:
         segments: The features.
         fill: What hidden segments show; shaped like `input`, and equal to it outside them.
         fill_name: The fill's name, or "custom".
-        crop: The way from the user's image to `input`, where it was preprocessed here.
+        frame: Where `input` lies in the user's image.
+        reading: How that image was read, in words.
     """
 
     input: Tensor
@@ -50,7 +38,14 @@ class MaskedImage:
     segments: Segments
     fill: Tensor
     fill_name: str
-    crop: Crop | None = None
+    frame: Frame | None = None
+    reading: str = ""
+
+    @classmethod
+    def whole(cls, x: Tensor, colours: Colours, frame: Frame, reading: str) -> "MaskedImage":
+        """Return an input as one segment, which is its own fill."""
+        one = Segments(torch.zeros((), dtype=torch.int64).expand(x.shape[1:]), torch.arange(1))
+        return cls(x, colours.photo(x), colours, one, x, "custom", frame, reading)
 
     def with_fill(self, fill: FillLike) -> "MaskedImage":
         """Return this image with another fill."""
@@ -59,6 +54,15 @@ class MaskedImage:
             values = torch.where(self.segments.index < 0, self.input, values)
         name = fill if isinstance(fill, str) else "custom"
         return replace(self, fill=values.contiguous(), fill_name=name)
+
+    def describe(self) -> str:
+        """Return the preprocessing in one line: the sizes, the share cut off, the normalisation."""
+        std = 1 / self.colours.matrix.sum(1)
+        mean, deviation = (
+            ", ".join(f"{round(v, 5) + 0:.3g}" for v in values.tolist()[:4])
+            for values in (-self.colours.black * std, std)
+        )
+        return f"{self.frame}; mean ({mean}), std ({deviation})"
 
     def digest(self) -> str:
         """Return a checksum of the input and, unless it has a name, the fill."""

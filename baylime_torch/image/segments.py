@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from ..base import defaults, limits
-from .arrays import as_tensor
+from .frame import Frame
+from .maps import MapLike, is_file, labels_at_input, mask_at_input
 
 Photo = NDArray[np.uint8]
-SegmentsLike = int | str | Tensor | ArrayLike | Callable[[Photo], Tensor | ArrayLike] | None
+SegmentsLike = int | str | MapLike | Callable[[Photo], Tensor | ArrayLike] | None
 
 _WORKING_PIXELS = 2**17  # larger images are segmented at this size, and the labels enlarged
 _HALVED_FROM = 400  # pixels a segment, from which SLIC works at half the resolution
@@ -155,7 +156,9 @@ def parse_method(spec: int | str | None) -> tuple[str, int]:
     return name, limits.whole_number("The number of segments", number, 1, limits.MAX_SEGMENTS)
 
 
-def segment(photo: Tensor, spec: SegmentsLike, region: Tensor | ArrayLike | None) -> Segments:
+def segment(
+    photo: Tensor, spec: SegmentsLike, region: MapLike | None, frame: Frame | None = None
+) -> Segments:
     """Return the segments of a (…, 3) uint8 photo.
 
     Args:
@@ -163,29 +166,15 @@ def segment(photo: Tensor, spec: SegmentsLike, region: Tensor | ArrayLike | None
         spec: A count, a method's name, "method:count", a label map, or a function from the
             photo as a NumPy array to a label map.
         region: A boolean map, true where segments may lie.
+        frame: For maps at the size of the user's image.
     """
     size = tuple(photo.shape[:-1])
-    inside = None if region is None else _checked_map(region, size, "region") != 0
-    if inside is not None and not inside.any():
-        raise ValueError("The region is empty. Give a map that is true where to explain.")
-    if spec is None or isinstance(spec, str | Integral):
+    inside = None if region is None else mask_at_input(region, size, frame)
+    if spec is None or (isinstance(spec, str | Integral) and not is_file(spec)):
         name, count = parse_method(spec)  # type: ignore[arg-type]
         return _run_method(name, count, photo, inside)
-    given = spec(photo.numpy().copy()) if callable(spec) else spec
-    labels = _checked_map(given, size, "label map")
+    labels = labels_at_input(spec(photo.numpy().copy()) if callable(spec) else spec, size, frame)
     return Segments.from_labels(labels if inside is None else labels.where(inside, -1))
-
-
-def _checked_map(values: Tensor | ArrayLike, size: tuple[int, ...], name: str) -> Tensor:
-    result = as_tensor(values)
-    if result.shape != size and result.squeeze().shape != tuple(n for n in size if n > 1):
-        raise ValueError(
-            f"The {name} has shape {tuple(result.shape)} but the model sees {size}. Resize and "
-            "crop first: BayLime.prepare(image).photo is the picture to segment."
-        )
-    if result.is_floating_point() and (result.frac() != 0).any():
-        raise ValueError(f"The {name} holds fractions or NaN. Give whole numbers.")
-    return result.reshape(size).long()
 
 
 def _run_method(name: str, count: int, photo: Tensor, inside: Tensor | None) -> Segments:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..image.arrays import as_tensor
-from ..image.masked import Crop
+from ..image.frame import Frame
 from ..image.segments import Segments
 from ..priors.maps import segment_sums
 from ..results.explanation import Explanation
@@ -33,7 +33,7 @@ def partition_of(segments: Partition, *attributions: Attribution) -> Segments | 
 
 
 def weights_of(
-    attribution: Attribution, segments: Segments | None = None, crop: Crop | None = None
+    attribution: Attribution, segments: Segments | None = None, frame: Frame | None = None
 ) -> Tensor:
     """Return float64 weights: (S,) for segments, or else one for each pixel of the map.
 
@@ -58,7 +58,7 @@ def weights_of(
             )
         return values.flatten()
     painted = _painted(values, segments)
-    return segment_sums(values, segments, crop) if painted is None else painted
+    return segment_sums(values, segments, frame) if painted is None else painted
 
 
 def _without_channels(values: Tensor) -> Tensor:

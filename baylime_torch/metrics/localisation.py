@@ -4,13 +4,12 @@ import math
 from typing import NamedTuple
 
 import torch
-from numpy.typing import ArrayLike
 from scipy import ndimage
-from torch import Tensor
 
 from ..base.devices import on_cpu
-from ..image.arrays import as_tensor
+from ..image.maps import MapLike, mask_at_input, read_map
 from ..image.segments import Segments
+from ..results.explanation import Explanation
 from .attribution import Attribution, Partition, partition_of, weights_of
 
 
@@ -28,7 +27,7 @@ class Localisation(NamedTuple):
 
 @on_cpu()
 def localisation(
-    attribution: Attribution, region: Tensor | ArrayLike, *, segments: Partition = None
+    attribution: Attribution, region: MapLike, *, segments: Partition = None
 ) -> Localisation:
     """Take the most positive segments until they are as large as the region, and compare the two.
 
@@ -36,23 +35,21 @@ def localisation(
 
     Args:
         attribution: An `Explanation`, a weight per segment, or a heat map.
-        region: A boolean map of the model's input size.
+        region: A boolean map or an image file, at the size of the model's input or, with an
+            `Explanation`, of the image.
         segments: A label map, or an `Explanation` to take it from. Without any, each pixel of
             a heat map is a segment.
     """
-    inside = as_tensor(region) != 0
-    if inside.ndim < 2 or not inside.any():
-        raise ValueError("The region is empty or flat. Give a map that is true where it lies.")
     partition = partition_of(segments, attribution)
+    frame = next((x.frame for x in (segments, attribution) if isinstance(x, Explanation)), None)
+    given = read_map(region, "mask") != 0
+    if given.ndim < 2:
+        raise ValueError("The region is flat. Give a map that is true where it lies.")
     if partition is None:
-        pixels = torch.arange(inside.numel())
-        partition = Segments(pixels.view(inside.shape), pixels)
-    if partition.index.shape != inside.shape:
-        raise ValueError(
-            f"The region has shape {tuple(inside.shape)} but the segments have "
-            f"{tuple(partition.index.shape)}. Resize and crop it as the image was."
-        )
-    weights = weights_of(attribution, partition)
+        pixels = torch.arange(given.numel())
+        partition = Segments(pixels.view(given.shape), pixels)
+    inside = mask_at_input(given, tuple(partition.index.shape), frame)
+    weights = weights_of(attribution, partition, frame)
     if not weights.any():
         return Localisation(math.nan, math.nan)
     order = weights.argsort(descending=True)

@@ -91,7 +91,7 @@ def _run(
     masked = explainer.prepare(image, segments=segments, preprocessed=preprocessed)
     if known is not None and not _same_photo(known.photo, masked.photo):
         raise ValueError("The explanation is of another image or crop. Give the one it explains.")
-    weights = weights_of(attribution, masked.segments, masked.crop)
+    weights = weights_of(attribution, masked.segments, masked.frame)
     with explainer.playing(masked, [target]) as game:
         removals = Removals(game, known.settings.output if known else explainer.output)
         return metric(removals, weights) if weights.any() or blank is None else blank

@@ -20,8 +20,12 @@ class Classifier:
     Attributes:
         net: An `nn.Module`, an ONNX Runtime session, or a function of a float batch
             (N, C, H, W), as a tensor or a NumPy array.
-        preprocess: From a PIL image, or a (C, H, W) tensor from 0 to 1, to the (C, H, W) input.
-            None scales 8-bit pixels to 0–1 and leaves floats as they are.
+        preprocess: From an image to the (C, H, W) input. None scales 8-bit pixels to 0–1 and
+            leaves floats as they are.
+        takes: What `preprocess` is given: "pil" (8 bits), "tensor" (channels first, 8-bit pixels
+            scaled to 0–1), "array" (in its own units), or "auto" for the image as it came.
+        channel_axis: Where the network has its channels, not counting the batch: 0, −1 for
+            (N, H, W, C), or 1 for a video (N, D, C, H, W). None is 0, unless that is in doubt.
         labels: The name of each class, as a sequence or a mapping from index.
         task: "multiclass", "binary", "multilabel" or "regression". By default it is what a Hugging
             Face configuration says, or else multiclass; a model with one output is then binary.
@@ -37,6 +41,8 @@ class Classifier:
     net: Any = field(repr=False)
     _: KW_ONLY
     preprocess: Callable[[Any], Any] | None = field(default=None, repr=False)
+    takes: str = "auto"
+    channel_axis: int | None = None
     labels: Sequence[str] | None = field(default=None, repr=False)
     task: str = "auto"
     returns: str = "auto"
@@ -58,6 +64,9 @@ class Classifier:
             object.__setattr__(self, "forward_args", (self.forward_args,))
         limits.one_of("task", self.task, TASKS)
         limits.one_of("returns", self.returns, RETURNS)
+        limits.one_of("takes", self.takes, ("auto", "pil", "tensor", "array"))
+        if self.channel_axis is not None:
+            limits.whole_number("channel_axis", self.channel_axis, -1, 1)
         labels = self.labels
         if isinstance(labels, Mapping):
             by_index = {str(index): name for index, name in labels.items()}

@@ -73,6 +73,8 @@ class Forward:
         kwargs = {k: self._extra(v, len(batch)) for k, v in self.model.forward_kwargs.items()}
         if self.dtype is not None:
             batch = send(batch, self.device, self.dtype)
+        if axis := self.model.channel_axis:
+            batch = batch.movedim(1, axis + (axis > 0)).contiguous()
         net = self.compiled if compiled and self.compiled else self.net
         with on_clones(self._buffers), default_for_model(self.device):
             return net(batch.cpu().numpy() if self.numpy else batch, *args, **kwargs)

@@ -1,16 +1,19 @@
 """Turning what a user gives as a prior into per-segment shapes."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from ..bayes.prior import Prior, Shapes
-from ..image.arrays import as_tensor, resize
-from ..image.masked import Crop
+from ..image.arrays import resize
+from ..image.frame import Frame, Size, known
+from ..image.maps import is_file, read_map
 from ..image.segments import Segments
 
 # None, a name, a heat map, a Captum attribution, an Explanation, a list or dict of these,
@@ -19,14 +22,14 @@ PriorLike = Any
 
 
 def resolve_prior(
-    spec: PriorLike, segments: Segments, crop: Crop | None, compute: Callable[[Any], Any]
+    spec: PriorLike, segments: Segments, frame: Frame | None, compute: Callable[[Any], Any]
 ) -> Prior | Shapes | None:
     """Return the prior for these segments.
 
     Args:
         spec: What the user gave.
         segments: Of the image being explained.
-        crop: Applied to maps that have the proportions of the image before preprocessing.
+        frame: Applied to maps that have the proportions of the image before preprocessing.
         compute: Turns a name or a Captum attribution into a map, (S,) values, or None to skip it.
     """
     if isinstance(spec, Prior):
@@ -42,8 +45,8 @@ def resolve_prior(
             raise ValueError("A Prior cannot be combined with other priors. Give it alone.")
         if hasattr(source, "as_prior"):
             values = segment_sums(source.as_prior(), segments, None)
-        elif isinstance(source, Tensor | np.ndarray) or hasattr(source, "__array_interface__"):
-            values = segment_sums(source, segments, crop)
+        elif _is_map(source):
+            values = segment_sums(source, segments, frame, framed=True)
         elif (computed := compute(source)) is not None:
             values = segment_sums(computed, segments, None)
         else:
@@ -68,22 +71,29 @@ def named_sources(spec: PriorLike) -> dict[str, Any]:
     return named
 
 
+def _is_map(source: Any) -> bool:
+    return isinstance(source, Tensor | np.ndarray | Image.Image) or is_file(source)
+
+
 def _name(source: Any) -> str:
+    if _is_map(source):
+        return "heatmap"
     if isinstance(source, str):
         return "gradcam" if source == "auto" else source
-    if isinstance(source, Tensor | np.ndarray):
-        return "heatmap"
     source = getattr(source, "func", source)  # a partial
     source = getattr(source, "__self__", source)  # a bound method
     return getattr(source, "__name__", type(source).__name__).strip("<>")
 
 
-def segment_sums(heatmap: Any, segments: Segments, crop: Crop | None = None) -> Tensor:
+def segment_sums(
+    heatmap: Any, segments: Segments, frame: Frame | None = None, framed: bool = False
+) -> Tensor:
     """Return the (S,) sums of a map of any resolution over the segments.
 
-    Channels, first or last, are added up. A vector of S values is returned as it is.
+    Channels, first or last, are added up. A vector of S values is returned as it is. If
+    `framed`, a map with other proportions than the input is refused for want of a frame.
     """
-    values = as_tensor(heatmap).double()
+    values = read_map(heatmap, "heat map").double()
     size = tuple(segments.index.shape)
     if not values.isfinite().all():
         raise ValueError("The heat map holds NaN or infinity. Replace them, as with nan_to_num().")
@@ -101,15 +111,20 @@ def segment_sums(heatmap: Any, segments: Segments, crop: Crop | None = None) -> 
             f"The heat map has shape {shape}, which is not a map of an image of size {size}. "
             "Give one map, at any resolution; for transformers, use prior='gradcam'."
         )
-    if crop is not None and _is_of_source(tuple(values.shape), crop.source_size, size):
-        values = crop.apply(resize(values, crop.source_size)).double()
+    shape = tuple(values.shape)
+    if framed and _mismatch(shape, size) > 0.1:
+        frame = known(frame)
+    if frame and shape != size and _is_of_original(shape, frame):
+        values = frame.to_input(resize(values, frame.original_size), average=True)
     return segments.sum(resize(values, size))
 
 
-def _is_of_source(shape: tuple[int, ...], source: tuple[int, int], seen: tuple[int, ...]) -> bool:
+def _mismatch(shape: Size, other: Size) -> float:
+    """Return how far two sizes are from having the same proportions."""
+    return float(np.ptp(np.log(shape) - np.log(other))) if len(shape) == len(other) else math.inf
+
+
+def _is_of_original(shape: Size, frame: Frame) -> bool:
     """Whether a map is of the user's whole image, and not of the crop that the model sees."""
-
-    def mismatch(other: tuple[int, ...]) -> float:
-        return abs(np.log(shape[0] * other[1] / (shape[1] * other[0])))
-
-    return shape != seen and (shape == source or mismatch(source) < mismatch(seen))
+    closer = _mismatch(shape, frame.original_size) < _mismatch(shape, frame.input_size) - 1e-9
+    return closer or shape == frame.original_size

@@ -10,6 +10,7 @@ from ..base.defaults import PRIORS
 from ..bayes.prior import Prior, Shapes
 from ..games.game import Game
 from ..games.images import ImageGame
+from ..image.maps import is_file
 from ..models import state
 from . import gradients
 from .layers import NoLayerError
@@ -19,14 +20,14 @@ from .maps import PriorLike, named_sources, resolve_prior
 def check_prior(spec: PriorLike) -> None:
     """Refuse an unknown name before any work is done."""
     for source in named_sources(spec).values():
-        if isinstance(source, str):
+        if isinstance(source, str) and not is_file(source):
             limits.one_of("prior", source, PRIORS)
 
 
 def compute_prior(spec: PriorLike, game: ImageGame, at: int) -> Prior | Shapes | None:
     """Return the prior for the game's target number `at`."""
     image = game.image
-    return resolve_prior(spec, image.segments, image.crop, lambda s: _heatmap(s, game, at))
+    return resolve_prior(spec, image.segments, image.frame, lambda s: _heatmap(s, game, at))
 
 
 def _heatmap(source: Any, game: ImageGame, at: int) -> Tensor | None:

@@ -19,6 +19,7 @@ from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
 from ..bayes.samples import kernel_weights
 from ..bayes.stopping import Tolerance
+from ..image.frame import known
 from ..models.readout import Readout
 from ..priors.maps import PriorLike, resolve_prior
 from ..views.values import Finding, Scene
@@ -65,9 +66,13 @@ class Explanation(Record, Weighted, Drawable):
         """The ascending label of the segment that each weight belongs to."""
         return self.partition.labels.clone()
 
-    def heatmap(self) -> Tensor:
-        """Return the (H, W) map of each pixel's segment's weight; zero outside the region."""
-        return self.partition.paint(self.posterior.mean)
+    def heatmap(self, original: bool = False) -> Tensor:
+        """Return the (H, W) map of each pixel's segment's weight; zero outside the region.
+
+        With `original`, it has the size of the user's image, and is zero where that was cut off.
+        """
+        weights = self.partition.paint(self.posterior.mean)
+        return known(self.frame).to_original(weights) if original else weights
 
     def as_prior(self) -> Tensor:
         """Return the weight per pixel, which is how this serves as a prior for another image."""
@@ -106,7 +111,7 @@ class Explanation(Record, Weighted, Drawable):
         was, samples = self.settings, self.samples
         resolved = self.prior
         if prior is not SAME:
-            resolved = resolve_prior(prior, self.partition, None, self._stored_shape)
+            resolved = resolve_prior(prior, self.partition, self.frame, self._stored_shape)
         if estimator is not None:
             limits.one_of("estimator", estimator, ESTIMATORS)
         if output is not None and was.output != "value":

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..bayes.prior import Prior, Shapes
 from ..bayes.samples import Geometry, Samples
+from ..image.frame import Frame
 from ..image.segments import Segments
 
 _LIBRARIES = ("baylime_torch", "torch", "torchvision", "timm", "captum", "scikit-image", "numpy")
@@ -88,6 +89,7 @@ class Record:
         predicted_class: The model's top class, where classes exclude each other.
         true_class: The image's own class, if an audit knew it.
         features: (S, C) float16: the network's features under each segment, if an audit saw them.
+        frame: Where `photo` lies in the user's image. A file of format version 1 has none.
     """
 
     target: int
@@ -102,6 +104,7 @@ class Record:
     predicted_class: Class | None = field(default=None, kw_only=True)
     true_class: Class | None = field(default=None, kw_only=True)
     features: Tensor | None = field(default=None, kw_only=True)
+    frame: Frame | None = field(default=None, kw_only=True)
 
 
 def geometry_of(segments: Segments) -> Geometry:

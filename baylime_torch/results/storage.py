@@ -16,6 +16,7 @@ from ..base.files import PathLike, write_atomically
 from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
 from ..bayes.samples import Samples
+from ..image.frame import Frame
 from ..image.segments import Segments
 from .record import Class, Record, Settings
 
@@ -42,6 +43,8 @@ def write(path: PathLike, record: Record, posterior: Posterior) -> None:
     header = {name: getattr(record, name) for name in _SCALARS + _CLASSES}
     header["settings"] = asdict(record.settings)
     header["posterior"] = {name: getattr(posterior, name) for name in _POSTERIOR_SCALARS}
+    if record.frame:
+        header["frame"] = asdict(record.frame)
     prior = record.prior
     if isinstance(prior, Prior):
         tensors["prior_mean"] = prior.mean
@@ -113,5 +116,6 @@ def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> tuple[Recor
         ),
         prior=prior,
         settings=settings,
+        frame=Frame.from_dict(header["frame"]) if "frame" in header else None,
     )
     return record, Posterior(tensors["mean"], tensors["covariance"], **header["posterior"])

@@ -1,0 +1,125 @@
+"""What can be read off a `preprocess` without running it."""
+
+import inspect
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from ..image.frame import Frame, Size
+
+_PRESET = "ImageClassification"  # torchvision's weights.transforms(): resize, crop, normalise
+_FROM_PICTURES = {"ToTensor", "MaybeToTensor", "PILToTensor", "MaybePILToTensor", "ToImage"}
+_CASTS = {"ConvertImageDtype", "ToDtype"}
+_KEEP_PLACES = {*_FROM_PICTURES, *_CASTS, "Normalize", "Grayscale", "RGB", "ToPILImage"}
+
+
+class Steps:
+    """A transform, with what its torchvision, timm or Hugging Face steps say about it.
+
+    Attributes:
+        takes: "pil" or "tensor"; "levels" for a tensor that is not to be scaled to 0–1; "array";
+            or "auto" if a step of the user's own comes before any that tells.
+        for_photos: Every step is a known one, and none expects other units than a photo's.
+        takes_arrays: It begins with a step that takes arrays as well as PIL images.
+        colour: It normalises three channels.
+        random: A step is applied only some of the time.
+        device: Of its constants, unless they are all on the CPU.
+    """
+
+    def __init__(self, transform: Any) -> None:
+        self._steps = steps = _steps_of(transform)
+        self._names = names = [_stock_name(step) for step in steps]
+        means = [
+            _mean(step) for step, name in zip(steps, names, strict=True) if name == "Normalize"
+        ]
+        own_units = any(mean.abs().max() > 1 for mean in means)
+        self.takes = _takes(names, own_units)
+        self.for_photos = all(names) and not own_units
+        self.takes_arrays = names[0] in ("ToTensor", "MaybeToTensor", "ToImage", "ToPILImage")
+        self.colour = any(len(mean) == 3 for mean in means) or names[0] in (_PRESET, "processor")
+        chances = [getattr(step, "p", 1) for step, name in zip(steps, names, strict=True) if name]
+        self.random = any(isinstance(p, float) and 0 < p < 1 for p in chances)
+        self.device = next((t.device for t in _tensors_in(transform, 4) if not t.is_cpu), None)
+
+    def first_resize(self, size: Size) -> tuple[Size, Image.Resampling] | None:
+        """Return the (H, W) and the filter of a first step that resizes by averaging."""
+        first, resized = self._steps[0], _resized(self._steps[0], size)
+        name = resized and getattr(first.interpolation, "name", str(first.interpolation)).upper()
+        smooth = name in ("BILINEAR", "BICUBIC", "LANCZOS")
+        return (resized, Image.Resampling[name]) if resized and name and smooth else None
+
+    def frame(self, size: Size, input_size: Size) -> Frame | None:
+        """Return the frame of a transform that only resizes and then crops at the centre."""
+        resized = _resized(self._steps[0], size) if len(size) == 2 else None
+        rest = [name for name in self._names[bool(resized) :] if name not in _KEEP_PLACES]
+        if rest not in ([], ["CenterCrop"]) or len(size) != len(input_size):
+            return None
+        sides = list(zip(resized or size, input_size, strict=True))
+        if any(n < kept for n, kept in sides):  # the crop pads
+            return None
+        starts = [(round((n - kept) / 2), kept) for n, kept in sides]
+        spans = tuple((start, start + kept, 0, kept) for start, kept in starts)
+        return Frame(resized or size, input_size, spans).of_size(size)
+
+
+def _steps_of(transform: Any) -> list[Any]:
+    if _stock_name(transform) == "Compose" or type(transform) is nn.Sequential:
+        parts = getattr(transform, "transforms", transform)
+        return [step for part in parts for step in _steps_of(part)] or [None]
+    return [transform]
+
+
+def _stock_name(step: Any) -> str:
+    """Return the name of a library's class, and "" for what runs the user's own code."""
+    library, name = type(step).__module__.partition(".")[0], type(step).__name__
+    if library == "transformers":
+        return "processor"
+    return name if library in ("torchvision", "timm") and name != "Lambda" else ""
+
+
+def _mean(normalize: Any) -> Tensor:
+    return torch.as_tensor(normalize.mean, device="cpu").flatten()
+
+
+def _takes(names: list[str], own_units: bool) -> str:
+    if not names[0]:
+        return "auto"
+    for name in names:
+        if name == "ToPILImage":
+            return "array"
+        if name in (*_FROM_PICTURES, _PRESET, "processor"):
+            return "pil"
+    telling = next((name for name in names if name in ("", "Normalize", *_CASTS)), "Normalize")
+    return "auto" if not telling else "levels" if telling in _CASTS or own_units else "tensor"
+
+
+def _resized(step: Any, size: Size) -> Size | None:
+    """Return the (H, W) that a torchvision `Resize` makes of an image."""
+    if _stock_name(step) == _PRESET:
+        wanted = step.resize_size
+    elif _stock_name(step) == "Resize" and step.max_size is None:
+        wanted = [step.size] if isinstance(step.size, int) else step.size
+    else:
+        return None
+    return tuple(wanted if len(wanted) > 1 else (wanted[0] * n // min(size) for n in size))
+
+
+def _tensors_in(value: Any, depth: int) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif depth and not inspect.ismodule(value) and not inspect.isclass(value):
+        if inspect.isfunction(value):
+            seen = inspect.getclosurevars(value)
+            parts = [*seen.nonlocals.values(), *seen.globals.values(), *(value.__defaults__ or ())]
+        elif isinstance(value, partial):
+            parts = [value.func, *value.args, *value.keywords.values()]
+        else:
+            parts = [*getattr(getattr(value, "__self__", value), "__dict__", {}).values()]
+        if isinstance(value, nn.Module):
+            parts += [*value.buffers(), *value.parameters()]
+        for step in (step for part in [*parts, value] for step in _steps_of(part)):
+            yield from () if step is value else _tensors_in(step, depth - 1)
