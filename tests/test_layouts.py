@@ -109,3 +109,11 @@ def test_the_drop_in_takes_the_channel_axis_from_the_label_map():
         segmentation_fn=lambda _: cells().numpy(),
     )
     assert found.local_exp[0][0] == (1, pytest.approx(image[7, :8, 8:16].mean(), rel=0.01))
+
+
+@pytest.mark.parametrize("clip", [noise(5, 3, 8, 8), noise(5, 3, 8, 8).numpy()])
+def test_a_videos_transform_gets_its_frames_first(clip):
+    model = bl.Classifier(Video(), channel_axis=1, preprocess=lambda frames: frames[1:4, :, 2:])
+    image = bl.BayLime(model).prepare(clip)
+    assert image.input.equal(torch.as_tensor(clip)[1:4, :, 2:].transpose(0, 1))
+    assert image.frame.cut_off == pytest.approx(1 - 3 / 5 * 6 / 8)

@@ -63,7 +63,7 @@ def test_hugging_face_folder(tmp_path):
 
     net.resnet.save_pretrained(tmp_path)
     with pytest.raises(ValueError, match="no trained weights"):
-        bl.load_classifier(f"hf:{tmp_path}")
+        bl.load_classifier(f"hf:{tmp_path}", task="multiclass")
 
 
 def test_own_factory_with_weights_and_a_labels_file(tmp_path, monkeypatch):

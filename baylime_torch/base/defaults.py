@@ -12,5 +12,13 @@ OUTPUTS = ("probability", "log_odds")
 ESTIMATORS = ("auto", "proxy", "linear")
 PRIORS = ("auto", "gradcam", "integrated_gradients")
 PRECISIONS = ("auto", "float32", "float16", "bfloat16")
-TASKS = ("multiclass", "binary", "multilabel", "regression")
+TASKS = (
+    "multiclass",
+    "binary",
+    "multilabel",
+    "regression",
+    "detection",
+    "segmentation",
+    "embedding",
+)
 RETURNS = ("auto", "logits", "probabilities")

@@ -85,6 +85,17 @@ def argument_for(image: Any, pixels: Tensor, takes: str, steps: Steps) -> Argume
     )
 
 
+def frames_first(image: Any, pixels: Tensor) -> Argument:
+    """Return a video as it came: a (D, C, H, W) tensor or array, whose own values are `pixels`."""
+
+    def form(values: Tensor) -> Any:
+        frames = values.movedim(0, 1).reshape(np.shape(image)).clone()
+        is_tensor = isinstance(image, Tensor)
+        return frames.to(image.device) if is_tensor else frames.numpy().astype(image.dtype)
+
+    return Argument(pixels, form, f"the video of shape {tuple(np.shape(image))}")
+
+
 def is_picture(pixels: Tensor) -> bool:
     """Whether (C, …) pixels are grey or RGB, and not bands or a volume."""
     return pixels.ndim == 3 and len(pixels) in (1, 3)

@@ -2,15 +2,22 @@
 
 import difflib
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
+
+from torch import nn
 
 from ..base import limits
 from ..base.defaults import RETURNS, TASKS
 from .state import unwrap
 
 _PROBLEM_TYPES = {"multi_label_classification": "multilabel", "regression": "regression"}
+_TASK_NAMES = {  # in the full name of a network's class
+    "detection": r"^torchvision\.models\.detection\.(?!backbone)|ForObjectDetection$",
+    "segmentation": r"^torchvision\.models\.segmentation\.|ForSemanticSegmentation$",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +34,9 @@ class Classifier:
         channel_axis: Where the network has its channels, not counting the batch: 0, −1 for
             (N, H, W, C), or 1 for a video (N, D, C, H, W). None is 0, unless that is in doubt.
         labels: The name of each class, as a sequence or a mapping from index.
-        task: "multiclass", "binary", "multilabel" or "regression". By default it is what a Hugging
-            Face configuration says, or else multiclass; a model with one output is then binary.
+        task: "multiclass", "binary", "multilabel", "regression", "detection", "segmentation" or
+            "embedding". By default it is what Hugging Face, torchvision or timm says of its own
+            network, or else multiclass; a model with one output is then binary.
         returns: "logits", "probabilities", or "auto" to tell from the outputs.
         output_key: The position, key or attribute of the scores, where the network returns
             several things that could be them.
@@ -58,8 +66,7 @@ class Classifier:
                 "ONNX Runtime session, or load one by name with load_classifier()."
             )
         if self.task == "auto":
-            problem = getattr(getattr(unwrap(self.net), "config", None), "problem_type", None)
-            object.__setattr__(self, "task", _PROBLEM_TYPES.get(str(problem), "multiclass"))
+            object.__setattr__(self, "task", _task_of(unwrap(self.net)))
         if not isinstance(self.forward_args, list | tuple):
             object.__setattr__(self, "forward_args", (self.forward_args,))
         limits.one_of("task", self.task, TASKS)
@@ -84,6 +91,19 @@ class Classifier:
     def declares_binary(self) -> bool:
         """Whether a lone output is said to be a class's score, by the task or by two labels."""
         return self.task == "binary" or len(self.labels or ()) == 2
+
+
+def _task_of(net: Any) -> str:
+    """Return the task that a network's library states for it, or else "multiclass"."""
+    name = f"{type(net).__module__}.{type(net).__name__}"
+    for task, pattern in _TASK_NAMES.items():
+        if re.search(pattern, name):
+            return task
+    headless = name.startswith("timm.") and getattr(net, "num_classes", None) == 0
+    if headless and isinstance([*net.modules()][-1], nn.Identity | nn.Flatten):
+        return "embedding"
+    problem = getattr(getattr(net, "config", None), "problem_type", None)
+    return _PROBLEM_TYPES.get(str(problem), "multiclass")
 
 
 class Bare(Classifier):

@@ -19,7 +19,7 @@ from ..image.arrays import as_tensor, channels_first, has_channels_last
 from ..image.colours import Colours
 from ..image.frame import Frame, Size
 from ..image.masked import MaskedImage, checksum
-from .arguments import Argument, argument_for, as_photo, is_picture
+from .arguments import Argument, argument_for, as_photo, frames_first, is_picture
 from .classifier import Classifier
 from .forward import is_onnx
 from .state import first_convolution
@@ -157,6 +157,8 @@ class Preprocessor:
 
     def _argument(self, steps: Steps, image: Any, pixels: Tensor, channels: int | None) -> Argument:
         """Return the transform's argument. A grey photo gets the model's number of channels."""
+        if self._model.channel_axis == 1:
+            return frames_first(image, pixels)
         takes, matched = self._model.takes, _with_channels(pixels, channels)
         argument = argument_for(image, pixels, takes, steps)
         own_layout = (

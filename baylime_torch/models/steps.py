@@ -11,8 +11,10 @@ from torch import Tensor, nn
 
 from ..image.frame import Frame, Size
 
-_PRESET = "ImageClassification"  # torchvision's weights.transforms(): resize, crop, normalise
+# torchvision's weights.transforms() that resize and normalise. The first also crops.
+_PRESETS = ("ImageClassification", "SemanticSegmentation")
 _FROM_PICTURES = {"ToTensor", "MaybeToTensor", "PILToTensor", "MaybePILToTensor", "ToImage"}
+_FROM_PICTURES |= {"ObjectDetection"}
 _CASTS = {"ConvertImageDtype", "ToDtype"}
 _KEEP_PLACES = {*_FROM_PICTURES, *_CASTS, "Normalize", "Grayscale", "RGB", "ToPILImage"}
 
@@ -40,7 +42,7 @@ class Steps:
         self.takes = _takes(names, own_units)
         self.for_photos = all(names) and not own_units
         self.takes_arrays = names[0] in ("ToTensor", "MaybeToTensor", "ToImage", "ToPILImage")
-        self.colour = any(len(mean) == 3 for mean in means) or names[0] in (_PRESET, "processor")
+        self.colour = any(len(mean) == 3 for mean in means) or names[0] in (*_PRESETS, "processor")
         chances = [getattr(step, "p", 1) for step, name in zip(steps, names, strict=True) if name]
         self.random = any(isinstance(p, float) and 0 < p < 1 for p in chances)
         self.device = next((t.device for t in _tensors_in(transform, 4) if not t.is_cpu), None)
@@ -56,8 +58,10 @@ class Steps:
         """Return the frame of a transform that only resizes and then crops at the centre."""
         resized = _resized(self._steps[0], size) if len(size) == 2 else None
         rest = [name for name in self._names[bool(resized) :] if name not in _KEEP_PLACES]
-        if rest not in ([], ["CenterCrop"]) or len(size) != len(input_size):
+        if rest not in ([], ["CenterCrop"], ["Resize"]) or len(size) != len(input_size):
             return None
+        if rest == ["Resize"]:
+            return Frame.whole(size, input_size)
         sides = list(zip(resized or size, input_size, strict=True))
         if any(n < kept for n, kept in sides):  # the crop pads
             return None
@@ -91,7 +95,7 @@ def _takes(names: list[str], own_units: bool) -> str:
     for name in names:
         if name == "ToPILImage":
             return "array"
-        if name in (*_FROM_PICTURES, _PRESET, "processor"):
+        if name in (*_FROM_PICTURES, *_PRESETS, "processor"):
             return "pil"
     telling = next((name for name in names if name in ("", "Normalize", *_CASTS)), "Normalize")
     return "auto" if not telling else "levels" if telling in _CASTS or own_units else "tensor"
@@ -99,7 +103,7 @@ def _takes(names: list[str], own_units: bool) -> str:
 
 def _resized(step: Any, size: Size) -> Size | None:
     """Return the (H, W) that a torchvision `Resize` makes of an image."""
-    if _stock_name(step) == _PRESET:
+    if _stock_name(step) in _PRESETS and step.resize_size:
         wanted = step.resize_size
     elif _stock_name(step) == "Resize" and step.max_size is None:
         wanted = [step.size] if isinstance(step.size, int) else step.size

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..base import limits
+from ...base import limits
 
-# Settings under the names of timm's `create_transform`, with `size` for (H, W).
+# Settings under the names of timm's `create_transform`, with `size` for (H, W). The
+# `crop_mode` "fit" keeps proportions: the shorter side gets `size`, within the ratio `longest`.
 Recipe = dict[str, Any]
 Numbers = float | Sequence[float]
 
@@ -65,7 +66,7 @@ def from_processor(processor: Any) -> Recipe:
         settings.get("size") or {},
         settings.get("do_center_crop") and settings["crop_size"],
     )
-    side = size.get("shortest_edge")
+    side = size.get("shortest_edge") or size.get("max_height")
     final = cropped or ({"height": side, "width": side} if side else size)
     share = (
         crop_share(final["height"], side or size["height"]) if cropped else settings.get("crop_pct")
@@ -74,7 +75,8 @@ def from_processor(processor: Any) -> Recipe:
     return {
         "size": (final["height"], final["width"]),
         "crop_pct": share or 1.0,
-        "crop_mode": "center" if side else "squash",
+        "crop_mode": "squash" if not side else "center" if share else "fit",
+        "longest": side and (size.get("longest_edge") or 0) / side,
         "mean": settings["image_mean"] if normalises else 0,
         "std": settings["image_std"] if normalises else 1,
         "interpolation": "bicubic" if settings.get("resample") == 3 else "bilinear",
@@ -91,7 +93,7 @@ def transform_of(recipe: Recipe, channels: int) -> Any:
     import timm
     from torchvision import transforms
 
-    options = {name: value for name, value in recipe.items() if name != "size"}
+    options = {name: value for name, value in recipe.items() if name not in ("size", "longest")}
     for name in ("mean", "std"):
         values = np.ravel(recipe[name]).tolist()
         if len(values) not in (1, 3, channels):
@@ -102,5 +104,14 @@ def transform_of(recipe: Recipe, channels: int) -> Any:
         options[name] = tuple(values)
     transform = timm.data.create_transform((channels, *recipe.get("size", (1, 1))), **options)
     steps = transform.transforms if "size" in recipe else transform.transforms[-2:]
+    if recipe.get("crop_mode") == "fit":
+        height, width = recipe["size"]
+        most = round(height * (recipe.get("longest") or 0))
+        size, most = (
+            (height, most if most > height else None)
+            if height == width
+            else ((height, width), None)
+        )
+        steps = [transforms.Resize(size, steps[0].interpolation, most), *steps[-2:]]
     grey = [transforms.Grayscale()] * (channels == 1)
     return transforms.Compose([*steps[:-2], *grey, *steps[-2:]])

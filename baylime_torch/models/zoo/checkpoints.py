@@ -17,7 +17,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from ..base.errors import one_line
+from ...base.errors import one_line
 
 # Libraries whose values, such as a best score or a data folder, are saved beside the weights.
 _BESIDE = ("numpy.", "pathlib.", "omegaconf.", "typing.", "collections.defaultdict")
