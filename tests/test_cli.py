@@ -1,14 +1,18 @@
 """The `baylime` command on single photos, and the installed package."""
 
+import csv
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
-from toys import RedDetector, picture
+from PIL import Image
+from torchvision import transforms as T
+from toys import RedDetector, cells, picture
 
 import baylime_torch as bl
 from baylime_torch.cli import main
@@ -96,3 +100,47 @@ def test_a_built_wheel_holds_the_whole_package(tmp_path):
         return {f.relative_to(folder) for f in found}
 
     assert files(tmp_path / "site" / "baylime_torch") == files(package)
+
+
+def cropping():
+    return bl.Classifier(RedDetector(), preprocess=T.Compose([T.CenterCrop(24), T.ToTensor()]))
+
+
+CROPPING = ["--model", "test_cli:cropping", "--samples", "64"]
+
+
+def save_map(name, values):
+    Path(name).parent.mkdir(exist_ok=True, parents=True)
+    Image.fromarray(values.byte().numpy()).save(name)
+
+
+def test_maps_are_files_at_the_size_of_the_photo_and_an_edit_of_one_is_seen():
+    save_map("labels.png", cells())
+    save_map("region.png", cells() < 8)
+    np.save("prior.npy", (cells() == 5).numpy() * 0.3)
+    maps = ["--segments", "labels.png", "--region", "region.png", "--prior", "prior.npy"]
+    command = ["explain", "red.png", *CROPPING, *maps, "--no-figures", "--out", "results"]
+    run = CliRunner().invoke(main, command)
+    assert "for red.png: 32 x 32 to 24 x 24, with 44% of the image cut off" in run.output
+    ex = bl.load(next(Path("results").rglob("*.baylime")))
+    assert ex.segments.equal(cells().where(cells() < 8, -1)[4:28, 4:28])
+    assert ex.top(1)[0].segment == 5 and ex.trust["heatmap"] > 2
+
+    save_map("region.png", cells() < 12)
+    run = CliRunner().invoke(main, command)
+    assert run.exit_code and "another region, label map or prior" in run.stderr
+
+
+def test_evaluate_scores_each_image_against_its_own_mask():
+    for folder, cell in (("a", 5), ("b", 10)):
+        save_map(f"masks/{folder}/1.png", cells() == 5)
+        save_map(f"photos/{folder}/1.bmp", torch.from_numpy(np.array(picture(cell))))
+    save_map("labels.png", cells())
+    command = ["evaluate", "photos", *CROPPING, "--segments", "labels.png", "--masks"]
+    quick = ["--explainers", "baylime", "--metrics", "iou"]
+    run = CliRunner().invoke(main, [*command, "masks", *quick])
+    assert "44% of the image cut off" in run.output
+    with open("evaluation/per_image.csv", encoding="utf-8-sig") as file:
+        assert [float(row["iou"]) for row in csv.DictReader(file)] == [1, 0]
+    for masks, message in (("masks/a", "fits both"), ("evaluation", "2 of 2 images have no mask")):
+        assert message in CliRunner().invoke(main, [*command, masks, *quick]).stderr

@@ -229,3 +229,18 @@ def test_maps_that_cannot_be_placed_are_refused(turned, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             explainer.explain(path, n_samples=8, **options)
+
+
+def test_an_overlay_comes_back_at_the_size_of_the_photo(turned):
+    path, square = turned
+    ex = explainer_with(CROP).explain(path, segments="grid:16", n_samples=64)
+    whole = np.asarray(bl.read_image(path))
+    for original in (True, path, Image.open(path), whole):
+        picture = ex.overlay(original=original).astype(int)
+        coloured = np.ptp(picture, axis=2) > 60
+        assert picture.shape == (600, 900, 3) and (coloured == square).all()
+    assert (ex.overlay("photo", whole) == whole).all()
+    kept = ex.overlay("photo", original=True).astype(int)
+    assert np.abs(kept - whole)[:, 170:730].mean() < 3 and (kept[:, :130] == 128).all()
+    with pytest.raises(ValueError, match=r"had \(600, 900\)"):
+        ex.overlay(original=PHOTO)

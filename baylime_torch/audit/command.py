@@ -21,7 +21,7 @@ from ..explainer import BayLime
 from ..results.explanation import load
 from ..views.tables import printable
 from .folder import Folder, Note
-from .identity import behaves_otherwise, claim, differences, identity_of, recorded
+from .identity import behaves_otherwise, claim, differences, identity_of, preprocessing_of, recorded
 from .pipeline import default_workers
 from .ranks import Rank, under_torchrun
 from .resume import Work, find_photos, sort_out, unfinished
@@ -69,6 +69,8 @@ def audit(request: Request, explainer: BayLime, rank: Rank, echo: Callable[[str]
     with _resumable(folder):
         work = sort_out(folder, request.items, photos, target, rank)
     say(_plan(request, work, rank, identity["compile"], folder), *_remarks(request, work))
+    for line in preprocessing_of(explainer, [(item.name, item.path) for item in work.todo[:3]]):
+        say(line)
     progress = explainer.progress if few else False  # the bar then counts images, not masks
     explainer = replace(explainer, compile=identity["compile"], progress=progress)
 

@@ -1,7 +1,8 @@
 """What all results in one folder must share, and the check that they do."""
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from PIL import Image
 
 from ..base.errors import ChangedError
 from ..explainer import BayLime
+from ..image.maps import is_file
 from .folder import Folder, Note, key
 
 # Files count by their content, and the others do not keep results from sharing a folder.
@@ -17,6 +19,7 @@ _NOT_COMPARED = ("weights", "labels", "device", "progress", "target")
 _IN_WORDS = {
     "weights": "other model weights",
     "labels": "other class names",
+    "maps": "another region, label map or prior in the same file",
     "behaviour": "another preprocessing or model",
 }
 
@@ -27,10 +30,17 @@ def identity_of(explainer: BayLime, options: Mapping[str, Any]) -> dict[str, Any
         "device": explainer.runs_on.type,
         "weights": explainer.weights_digest(),
         "labels": key(repr(explainer.model.labels)),
+        "maps": _maps(options),
         "task": explainer.model.task,
         "returns": explainer.model.returns,
         "behaviour": _preprocessing(explainer),
     }
+
+
+def _maps(options: Mapping[str, Any]) -> str | None:
+    """Return a checksum of the maps that options name, if they name any."""
+    files = [options[name] for name in ("segments", "region", "prior") if is_file(options[name])]
+    return key(repr([Path(file).expanduser().read_bytes() for file in files])) if files else None
 
 
 def _preprocessing(explainer: BayLime) -> str | None:
@@ -40,6 +50,15 @@ def _preprocessing(explainer: BayLime) -> str | None:
         return explainer.prepare(Image.fromarray(noise), segments="grid:4").digest()
     except Exception:  # it may want grey images, or a face. A finished photo is checked too.
         return None
+
+
+def preprocessing_of(explainer: BayLime, images: Iterable[tuple[str, Any]]) -> list[str]:
+    """Return a line on how the first of these named images that can be read is preprocessed."""
+    for name, image in images:
+        with contextlib.suppress(ValueError):  # the run reports it, as this image's failure
+            described = explainer.prepare(image, segments="grid:4").describe()
+            return [f"Preprocessing, for {name}: {described}."]
+    return []
 
 
 def recorded(folder: Folder) -> list[dict[str, Any]]:

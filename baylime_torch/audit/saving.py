@@ -55,7 +55,9 @@ def explain_into(
         if item.error:
             raise ValueError(item.error)
         note = folder.note_on(item.name, item.path)  # first: the next run sees any later change
-        return note, explainer.prepare(item.path, segments=options["segments"])
+        return note, explainer.prepare(
+            item.path, segments=options["segments"], region=options["region"]
+        )
 
     def model(group: list[Item], ready: tuple[Note, MaskedImage]) -> list[tuple[Note, Any]]:
         seed, recorded = image_seed(options["seed"], group[0].relative), []

@@ -1,5 +1,8 @@
 """`baylime check`."""
 
+from functools import partial
+from pathlib import Path
+
 import click
 
 from .options import Setup, example_photo, with_setup
@@ -13,10 +16,13 @@ def check(photo: str | None, setup: Setup) -> None:
 
     Without PHOTO, a bundled photo of a cat is used.
     """
-    from ..image.decode import read_image
+    from ..image.decode import read_with
     from .diagnosis import diagnose
 
-    picture = read_image(photo or example_photo())
-    found = diagnose(setup.explainer(), picture, setup.target, setup.segments, setup.samples)
+    picture = Path(photo).expanduser() if photo else example_photo()
+    read_with(picture, lambda image: None)  # so that a slip is found before the model is loaded
+    explainer = setup.explainer()
+    prepare = partial(explainer.prepare, picture, segments=setup.segments, region=setup.region)
+    found = diagnose(explainer, prepare, setup.target, setup.samples)
     for name, value in found.items():
         click.echo(f"{name + ':':<16}{value}")

@@ -1,11 +1,10 @@
 """Trying a model on one image, to see how it will be explained."""
 
 import time
-
-from PIL import Image
+from collections.abc import Callable
 
 from ..explainer import BayLime, Target
-from ..image.segments import SegmentsLike
+from ..image.masked import MaskedImage
 from ..priors.gradients import NoGradientError, gradcam_layer
 from ..priors.layers import NoLayerError
 from ..results.explanation import Explanation
@@ -14,10 +13,10 @@ _TIMED_BATCHES = 6
 
 
 def diagnose(
-    explainer: BayLime, picture: Image.Image, target: Target, segments: SegmentsLike, n_samples: int
+    explainer: BayLime, prepare: Callable[[], MaskedImage], target: Target, n_samples: int
 ) -> dict[str, str]:
     """Return named lines of text about the model, its input and output, and its speed."""
-    image = explainer.prepare(picture, segments=segments)
+    image = prepare()
     with explainer.playing(image, [target]) as game:
         try:
             layer = gradcam_layer(game)
@@ -31,7 +30,7 @@ def diagnose(
     values = game.whole if regression else game.whole.sigmoid()
     best = values.argsort(descending=True)[:3].tolist()
     copy = "a tuned copy that agrees with the model" if settings.tuned else "the model itself"
-    seconds = _seconds(explainer, picture, target, segments, few, n_samples)
+    seconds = _seconds(explainer, prepare, target, few, n_samples)
     return {
         "Model": settings.model,
         "Prediction": "; ".join(f"{names[i].split(',')[0]} ({i}): {values[i]:.3g}" for i in best),
@@ -49,15 +48,14 @@ def diagnose(
 
 def _seconds(
     explainer: BayLime,
-    picture: Image.Image,
+    prepare: Callable[[], MaskedImage],
     target: Target,
-    segments: SegmentsLike,
     few: int,
     n_samples: int,
 ) -> float:
     """Time a short explanation and a few more batches, and extend the line to `n_samples`."""
     start = time.perf_counter()
-    image = explainer.prepare(picture, segments=segments)
+    image = prepare()
     short = Explanation.fit(explainer.record(image, [target], few)[0])
     middle = time.perf_counter()
     more = min(_TIMED_BATCHES * short.settings.batch_size, n_samples - few)

@@ -35,6 +35,11 @@ from .options import Setup, with_setup
     type=click.Choice(defaults.FILLS),
     help="The fill that the metrics use.  [default: black to delete, blur to insert, else gray]",
 )
+@click.option(
+    "--masks",
+    metavar="FOLDER",
+    help="Masks of where the objects lie, named as the images are. Adds iou and distance.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace the results that --out holds.")
 @with_setup
 def evaluate(
@@ -43,6 +48,7 @@ def evaluate(
     metrics: tuple[str, ...],
     out: Path | None,
     removal: str | None,
+    masks: str | None,
     overwrite: bool,
     setup: Setup,
 ) -> None:
@@ -60,15 +66,20 @@ def evaluate(
       faithfulness_correlation, comprehensiveness, sufficiency, monotonicity,
       auc_tp, complexity, sparseness, sensitivity, agreement.
     """
+    from ..audit.identity import preprocessing_of
     from ..evaluation import Evaluation, Row, run
+    from ..evaluation.masks import masks_by_name
+    from ..views.tables import printable
 
     folder = _folder(out, overwrite)
     methods = {n: _function(n) if ":" in n else n for n in _names(explainers, list(run.PEERS))}
     measures = _names(metrics, run.ALL_METRICS) if metrics else None
-    plan = run.Plan.of(
-        methods, measures, setup.target, setup.segments, setup.samples, setup.seed, removal
-    )
-    images, explainer = run.named_images(paths), setup.explainer()
+    images = run.named_images(paths)
+    objects = masks_by_name(masks, (name for name, *_ in images)) if masks else None
+    asked = setup.target, setup.segments, setup.samples, setup.seed, removal, setup.region, objects
+    plan, explainer = run.Plan.of(methods, measures, *asked), setup.explainer()
+    for line in preprocessing_of(explainer, [image[:2] for image in images[:3]]):
+        click.echo(printable(line))
     folder.mkdir(parents=True, exist_ok=True)  # so that a bad folder is found before the work
 
     rows: list[Row] = []

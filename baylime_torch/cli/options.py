@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..base import defaults
+from ..base import defaults, limits
 
 if TYPE_CHECKING:
     from ..explainer import BayLime
@@ -53,9 +53,18 @@ _OPTIONS = [
         default=str(defaults.SEGMENTS),
         show_default=True,
         metavar="SPEC",
-        help="A count; or slic, quickshift, felzenszwalb or grid, with :COUNT if wanted.",
+        help="A count; or slic, quickshift, felzenszwalb or grid, with :COUNT if wanted; or "
+        "the file of a label map.",
     ),
-    _choice("--prior", (*defaults.PRIORS, "none"), "auto", "auto is Grad-CAM where it can be had."),
+    click.option("--region", metavar="FILE", help="A mask. Pixels outside it are never hidden."),
+    click.option(
+        "--prior",
+        default="auto",
+        show_default=True,
+        metavar="SPEC",
+        help="auto (Grad-CAM where it can be had), gradcam, integrated_gradients, none, or the "
+        "file of a heat map.",
+    ),
     _choice("--fill", defaults.FILLS, defaults.FILL, "What hidden segments show."),
     _choice("--output", defaults.OUTPUTS, "probability", "What the weights explain."),
     _choice("--estimator", defaults.ESTIMATORS, "auto", "linear is the BayLIME paper's method."),
@@ -85,6 +94,7 @@ class Setup:
     target: str | None
     samples: int
     segments: str
+    region: str | None
     prior: str
     fill: str
     output: str
@@ -117,9 +127,19 @@ class Setup:
     def explainer(self) -> "BayLime":
         """Load the model and return its explainer."""
         from ..explainer import BayLime
+        from ..image.maps import is_file, read_map
         from ..image.segments import parse_method
 
-        parse_method(self.segments)
+        # So that a slip is found before the model is loaded.
+        for kind, given in (("label map", self.segments), ("heat map", self.prior)):
+            if is_file(given):
+                read_map(given, kind)
+        if self.region:
+            read_map(self.region, "mask")
+        if not is_file(self.segments):
+            parse_method(self.segments)
+        if not is_file(self.prior):
+            limits.one_of("--prior", self.prior, (*defaults.PRIORS, "none"))
         return BayLime(
             self.classifier(),
             prior=None if self.prior == "none" else self.prior,

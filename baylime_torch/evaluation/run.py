@@ -17,17 +17,20 @@ from ..base.devices import on_cpu
 from ..base.errors import one_line
 from ..base.progress import progress_bar
 from ..explainer import BayLime, Target, as_explainer
+from ..image.maps import MapLike, mask_at_input
 from ..image.masked import MaskedImage
 from ..image.segments import SegmentsLike
 from ..metrics import fidelity, stability
 from ..metrics.attribution import weights_of
+from ..metrics.localisation import localisation
 from ..metrics.removals import Removals
 from ..metrics.suite import METRICS, score, score_all
 from ..priors.gradients import NoGradientError, gradcam_layer
 from ..priors.layers import NoLayerError
 from ..results.explanation import Explanation
+from .masks import masks_by_name
 from .peers import PEERS, Job, Peer, from_function
-from .summary import AGREEMENT, SENSITIVITY, Evaluation, Row
+from .summary import AGREEMENT, LOCALISATION, SENSITIVITY, Evaluation, Row
 
 ALL_METRICS = [*METRICS, SENSITIVITY, AGREEMENT]
 Explainers = Sequence[str | Callable[..., Any]] | Mapping[str, str | Callable[..., Any]]
@@ -44,6 +47,8 @@ class Plan:
     n_samples: int
     seed: int
     removal: str | None
+    region: MapLike | None = None
+    masks: Mapping[str, MapLike] | None = None
 
     @classmethod
     def of(
@@ -55,11 +60,17 @@ class Plan:
         n_samples: int,
         seed: int,
         removal: str | None,
+        region: MapLike | None = None,
+        masks: Mapping[str, MapLike] | None = None,
     ) -> "Plan":
         """Return a plan, or refuse it before any work is done."""
         chosen = _listed([*METRICS, AGREEMENT] if metrics is None else metrics)
         for name in chosen:
-            limits.one_of("metric", name, ALL_METRICS)
+            limits.one_of("metric", name, [*ALL_METRICS, *LOCALISATION])
+            if name in LOCALISATION and not masks:
+                raise ValueError(f"The metric {name} needs masks of where the objects lie.")
+        if masks and not LOCALISATION.keys() & chosen:
+            chosen += LOCALISATION
         peers = _peers(list(PEERS) if explainers is None else explainers)
         if not chosen or not peers:
             raise ValueError("There is nothing to compare. Name an explainer and a metric.")
@@ -67,7 +78,7 @@ class Plan:
         if removal is not None:
             limits.one_of("removal", removal, defaults.FILLS)
         n_samples = limits.check_samples(n_samples)
-        return cls(peers, tuple(chosen), target, segments, n_samples, seed, removal)
+        return cls(peers, tuple(chosen), target, segments, n_samples, seed, removal, region, masks)
 
 
 @on_cpu()
@@ -82,6 +93,8 @@ def evaluate(
     n_samples: int = defaults.SAMPLES,
     seed: int = 0,
     removal: str | None = None,
+    region: MapLike | None = None,
+    masks: Any = None,
 ) -> Evaluation:
     """Compare explainers. One that fails, like an image that does, is reported and passed over.
 
@@ -97,9 +110,14 @@ def evaluate(
         n_samples: Each explainer's budget of model calls.
         seed: Of every explainer.
         removal: The fill that the metrics hide segments with. By default each has its own.
+        region: As in `explain`.
+        masks: Where each image's object lies, which adds the metrics "iou" and "distance": a
+            folder of files that are named as the images are, a list, or a mapping from names.
     """
-    plan = Plan.of(explainers, metrics, target, segments, n_samples, seed, removal)
-    rows = each_image(as_explainer(model), named_images(images), plan)
+    images = named_images(images)
+    masks = None if masks is None else masks_by_name(masks, (name for name, *_ in images))
+    plan = Plan.of(explainers, metrics, target, segments, n_samples, seed, removal, region, masks)
+    rows = each_image(as_explainer(model), images, plan)
     return Evaluation(tuple(row for image in rows for row in image), plan.metrics, removal)
 
 
@@ -122,7 +140,7 @@ def each_image(
         raise ValueError("There is no image to evaluate on. Give at least one.")
 
     def before(item: tuple[str, Any, Target]) -> MaskedImage:
-        return explainer.prepare(item[1], segments=plan.segments)
+        return explainer.prepare(item[1], segments=plan.segments, region=plan.region)
 
     def model(item: tuple[str, Any, Target], image: MaskedImage) -> list[Row]:
         with explainer.playing(image, [plan.target if item[2] is None else item[2]]) as game:
@@ -148,13 +166,18 @@ def _compare(image: str, job: Job, plan: Plan, bar: Any) -> list[Row]:
     with contextlib.suppress(NoLayerError, NoGradientError):  # an explainer that needs it says so
         gradcam_layer(job.game)  # found once a model, so its time is charged to no explainer
     rows: list[Row] = []
-    first = None
+    first, prepared = None, job.game.image
+    size = tuple(prepared.input.shape[1:])
+    inside = mask_at_input(plan.masks[image], size, prepared.frame, "mask") if plan.masks else None
     for name, peer in plan.peers.items():
         row = Row(image, name, target, classes.readout.class_names(classes.model)[target])
         try:
             weights, seconds, calls = _timed(peer, job)
             first = first if rows else weights
             scores, curves = _scores(job, peer, weights, first, plan)
+            if inside is not None:
+                found = localisation(weights, inside, segments=prepared.segments)._asdict()
+                scores |= {name: found[name] for name in found if name in plan.metrics}
             rows.append(
                 replace(row, seconds=seconds, model_calls=calls, scores=scores, curves=curves)
             )

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 AGREEMENT, SENSITIVITY = "agreement", "sensitivity"
-_HIGHER = {name: m.higher_is_better for name, m in METRICS.items()} | {SENSITIVITY: False}
+LOCALISATION = {"iou": True, "distance": False}
+_HIGHER = {name: m.higher_is_better for name, m in METRICS.items()}
+_HIGHER |= {SENSITIVITY: False} | LOCALISATION
 _FAILURES_SHOWN = 10
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 from typing import TypeGuard
 
 import numpy as np
@@ -29,6 +30,8 @@ def read_map(given: MapLike, kind: str) -> Tensor:
     if isinstance(given, Image.Image):
         return as_tensor(_values(given, kind))
     if isinstance(given, str | os.PathLike):
+        if (file := Path(given).expanduser()).suffix == ".npy" and file.is_file():
+            return as_tensor(np.load(file, allow_pickle=False))
         return as_tensor(read_with(given, lambda image: _values(image, kind)))
     return as_tensor(given)
 

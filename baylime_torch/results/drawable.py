@@ -6,13 +6,16 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
 
 from ..base.devices import on_cpu
 from ..base.files import PathLike
 from ..bayes.posterior import Posterior
+from ..image.frame import Frame, known
 from ..views.values import Finding, Scene
 from ..views.wording import summary
+from .originals import at_original_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,6 +25,8 @@ if TYPE_CHECKING:
 
 class Drawable(ABC):
     """The ways to show a result that can hand over a `Scene`."""
+
+    frame: Frame | None
 
     @abstractmethod
     def scene(self) -> Scene:
@@ -115,15 +120,22 @@ class Drawable(ABC):
     def overlay(
         self,
         view: str = "weights",
+        original: "bool | PathLike | Image.Image | ArrayLike" = False,
         *,
         cmap: "str | Colormap | None" = None,
         top: int = 5,
         limit: float | None = None,
     ) -> NDArray[np.uint8]:
-        """Return the picture that `draw` shows as an (H, W, 3) array, without any text."""
+        """Return the picture that `draw` shows as an (H, W, 3) array, without any text.
+
+        With `original=True` it has the size of the user's image. A result keeps only what the
+        model saw, so give that image itself as `original` to draw on all of it, in full detail.
+        """
         from ..views import pictures, plot
 
         scene = self._scene([view])
+        if not isinstance(original, bool) or original:
+            scene = at_original_size(scene, known(self.frame), original)
         flat = pictures.scaled(scene, pictures.cuts_of(scene)[0])
         return plot.picture(flat, view, plot.Look(top, limit, cmap))
 
