@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from .frontends.points import explain_point as explain_point
     from .frontends.texts import explain_text as explain_text
     from .frontends.triggers import find_trigger as find_trigger
+    from .games.targets import Box as Box
+    from .games.targets import Contrast as Contrast
+    from .games.targets import Pixels as Pixels
+    from .games.targets import SimilarTo as SimilarTo
     from .games.targets import Top as Top
     from .image.decode import read_image as read_image
     from .models.classifier import Classifier as Classifier
@@ -27,9 +31,13 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "BayLime": "explainer",
+    "Box": "games.targets",
     "Classifier": "models.classifier",
+    "Contrast": "games.targets",
     "Explanation": "results.explanation",
+    "Pixels": "games.targets",
     "Prior": "bayes.prior",
+    "SimilarTo": "games.targets",
     "Tolerance": "bayes.stopping",
     "Top": "games.targets",
     "TopSettled": "bayes.stopping",

@@ -1,7 +1,7 @@
 """The explainer: image → segments → masks → model → posterior."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import partial
 from typing import Any, overload
@@ -19,7 +19,7 @@ from .bayes.stopping import FIRST_COUNT, StoppingRule, next_count
 from .games.designs import paired_masks, random_masks
 from .games.game import Game
 from .games.images import ImageGame, Watch
-from .games.targets import Classes, Top
+from .games.targets import Target, Top
 from .image.fills import FillLike
 from .image.maps import MapLike
 from .image.masked import MaskedImage
@@ -37,7 +37,6 @@ from .results.record import Class, Record, Settings, library_versions
 
 _DESIGNS = {"paired": paired_masks, "random": random_masks}
 
-Target = int | str | None
 Targets = list[Any] | tuple[Any, ...] | range | Top
 
 
@@ -139,13 +138,14 @@ class BayLime:
         max_samples: int = defaults.SAMPLES_CAP,
         preprocessed: bool = False,
     ) -> Explanation | list[Explanation]:
-        """Return the `Explanation` of one class, or a list of them for several.
+        """Return the `Explanation` of one target, or a list of them for several.
 
         Args:
             image: A path, PIL image or array for a `Classifier`; the preprocessed (C, H, W)
                 tensor for a bare model; or what `prepare` returned.
-            target: A class index or name; None for the predicted class. A list, or `Top(k)`,
-                explains several from one set of model calls.
+            target: A class index or name; a `Contrast`, `Box`, `Pixels` or `SimilarTo`; or a
+                function from a batch's raw outputs to (N,) values. None is what the model ranks
+                highest. A list, or `Top(k)`, explains several from one set of model calls.
             segments: A count; "slic", "quickshift", "felzenszwalb" or "grid", with ":count" if
                 wanted; a label map, as an array or a file, at the size of the model's input or of
                 the image; or a function that makes one.
@@ -231,6 +231,7 @@ class BayLime:
         until: StoppingRule | None = None,
         max_samples: int = defaults.SAMPLES_CAP,
         preprocessed: bool = False,
+        target: Callable[[Any], Any] | None = None,
     ) -> Explanation:
         """Return an explanation with more samples. Eight old masks are asked again, as a check.
 
@@ -241,6 +242,7 @@ class BayLime:
             until: Then sample on until this rule is met, up to `max_samples` in all.
             max_samples: Where `until` gives up.
             preprocessed: As in `explain`.
+            target: The function that was the target, if the explanation comes from a file.
         """
         was = explanation.settings
         if n_samples is None and until is None:
@@ -264,10 +266,10 @@ class BayLime:
                     "The model's weights or extra arguments differ from those that were "
                     "explained. Explain anew."
                 )
-            game = ImageGame(self._runner, masked)
-            classes = Classes(self.model, Readout(was.task, was.returns), (explanation.target,))
-            precision = was.precision if was.tuned else None
-            game.resume(classes, explanation.samples, precision, was.batch_size == 1)
+            game = self._game(replace(masked, frame=explanation.frame))
+            precision, alone = was.precision if was.tuned else None, was.batch_size == 1
+            model = Readout(was.task, was.returns).declared_on(self.model)
+            game.resume(model, target or explanation.target, explanation.samples, precision, alone)
             explanation = replace(
                 explanation, model_calls=explanation.model_calls + game.ledger.calls
             )
@@ -280,16 +282,23 @@ class BayLime:
     def playing(
         self,
         image: MaskedImage,
-        targets: Sequence[object] | Top = (None,),
+        targets: Sequence[Target] | Top = (None,),
         seed: int = 0,
         masks: Tensor | None = None,
         watch: Watch = Game.__call__,
     ) -> Iterator[ImageGame]:
         """Yield the game of one image, which begins with `masks`, if they are known."""
         with on_cpu(), self._runner.active(seed):
-            game = ImageGame(self._runner, image, watch)
+            game = self._game(image, watch)
             game.start(targets, masks)
             yield game
+
+    def _game(self, image: MaskedImage, watch: Watch = Game.__call__) -> ImageGame:
+        def prepare(other: Any) -> MaskedImage:
+            as_it_is = image.preprocessed and isinstance(other, Tensor | np.ndarray)
+            return other if isinstance(other, MaskedImage) else self._preprocess(other, as_it_is)
+
+        return ImageGame(self._runner, image, prepare, watch)
 
     @contextlib.contextmanager
     def _recording(
@@ -310,19 +319,13 @@ class BayLime:
         design = "paired" if estimator == "proxy" else "random"
         masks = _DESIGNS[design](n_samples, len(image.segments), seed)
         with self.playing(image, targets, seed, masks, watch) as game:
-            readout, indices = game.classes.readout, game.classes.indices
-            priors = [compute_prior(prior, game, at) for at in range(len(indices))]
+            priors = [compute_prior(prior, game, at) for at in range(len(game.aims))]
             scores = game.scores(masks, progress=self.progress)
-            if self.output == "probability":
-                readout.refuse_measurement(self.model, scores[:, 0], indices[0])
-            regression = readout.task == "regression"
-            settings = Settings(
+            made = partial(
+                Settings,
                 model=self.model.name,
                 weights_digest=self._runner.weights_digest(),
                 input_digest=image.digest(),
-                task=readout.task,
-                returns=readout.returns,
-                output="value" if regression else self.output,
                 fill=image.fill_name,
                 kernel_width=self.kernel_width,
                 estimator=estimator,
@@ -333,25 +336,31 @@ class BayLime:
                 stopped="n_samples",
                 **game.outcome(),
             )
-            prediction = game.whole if regression else game.whole.sigmoid()
-            names, top = readout.class_names(self.model), int(game.whole.argmax())
-            exclusive = readout.task in ("multiclass", "binary")
-            records = [
-                Record(
-                    target=target,
-                    label=names[target],
-                    prediction=float(prediction[target]),
+            records = []
+            for aim, whole, column, resolved in zip(
+                game.aims, game.whole, scores.T, priors, strict=True
+            ):
+                readout, sight = aim.readout, game.sight
+                output = self.output if readout.has_odds else "value"
+                if output == "probability" and isinstance(aim.target, int):
+                    readout.refuse_measurement(self.model, column, aim.target)
+                top = (
+                    int(sight.whole.argmax()) if readout.task in ("multiclass", "binary") else None
+                )
+                record = Record(
+                    target=aim.target,
+                    label=aim.label,
+                    prediction=float(whole.sigmoid() if readout.has_odds else whole),
                     photo=image.photo,
                     frame=image.frame,
                     partition=image.segments,
-                    samples=Samples(masks, column.contiguous(), settings.output == "probability"),
+                    samples=Samples(masks, column.contiguous(), output == "probability"),
                     prior=resolved,
                     model_calls=game.ledger.calls,
-                    settings=settings,
-                    predicted_class=Class(top, names[top]) if exclusive else None,
+                    settings=made(task=readout.task, returns=readout.returns, output=output),
+                    predicted_class=None if top is None else Class(top, sight.names[top]),
                 )
-                for target, column, resolved in zip(indices, scores.T, priors, strict=True)
-            ]
+                records.append(record)
             yield game, records
 
     def _grow(self, game: ImageGame, results: list[Explanation], total: int) -> list[Explanation]:
@@ -365,7 +374,7 @@ class BayLime:
                 result,
                 samples=result.samples.extended(masks, column),
                 model_calls=result.model_calls + game.ledger.calls - calls,
-                settings=replace(was, n_samples=total, stopped="n_samples", **outcome),
+                settings=replace(result.settings, n_samples=total, stopped="n_samples", **outcome),
             )
             for result, column in zip(results, scores.T, strict=True)
         )

@@ -67,7 +67,7 @@ def test_check_reports_how_the_model_is_run():
         "451 x 300 to 64 x 64, with 33% of the image cut off; "
         "mean (0.5, 0.5, 0.5), std (0.1, 0.1, 0.1)"
     )
-    assert found["Output"] == "logits, multiclass, 10 classes"
+    assert found["Output"] == "read as the logits of classes that exclude each other."
     assert found["Grad-CAM layer"] == "4 (7 x 7)" and found["Precision"].startswith("float32")
     assert {"Prediction", "Device", "Time"} <= found.keys()
 

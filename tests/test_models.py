@@ -222,7 +222,7 @@ def nan_when_hidden(net, x):
         (through(lambda y: y.sigmoid()), None, "ambiguous whether they are logits"),
         (through(margin), 0, "target=0 is ambiguous"),
         (through(lambda y: {"a": y, "b": -y}), None, "output_key"),
-        (Wrapped(lambda net, x: net.conv(x)), None, "one row of scores for each"),
+        (Wrapped(lambda net, x: net.conv(x)[..., ::2, ::2]), None, "one row of scores for each"),
         (bl.Classifier(RedDetector(), returns="probabilities"), None, "returns='logits'"),
         (bl.Classifier(RedDetector(), labels=["a", "b", "c"]), None, "3 labels"),
         (bl.Classifier(RedDetector(), task="regression"), None, "2 outputs"),

@@ -20,8 +20,17 @@ from ..base.progress import progress_bar
 from ..explainer import BayLime
 from ..results.explanation import load
 from ..views.tables import printable
+from .asking import KINDS
 from .folder import Folder, Note
-from .identity import behaves_otherwise, claim, differences, identity_of, preprocessing_of, recorded
+from .identity import (
+    behaves_otherwise,
+    claim,
+    differences,
+    identity_of,
+    option_words,
+    preprocessing_of,
+    recorded,
+)
 from .pipeline import default_workers
 from .ranks import Rank, under_torchrun
 from .resume import Work, find_photos, sort_out, unfinished
@@ -197,7 +206,9 @@ def _plan(request: Request, work: Work, rank: Rank, compiled: bool, folder: Fold
     if not work.todo:
         return f"{found}. Nothing is left to do in {folder.path}."
     classes = "the predicted class" if target is None else f"the class {target}"
-    if listed:
+    if kind := next((k for k in KINDS if request.options.get(k)), None):
+        classes = "the target that " + " ".join(option_words(kind, request.options[kind])) + " sets"
+    elif listed:
         classes = "the listed classes" + f" or else {classes}" * (listed < len(request.items))
     return (
         f"{found}. Explaining {classes} for {len(work.todo):,} at {samples:,} samples: about "

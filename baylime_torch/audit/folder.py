@@ -227,7 +227,8 @@ class Folder:
 
 def subject_of(explanation: Explanation) -> str:
     """Return what an explanation explains, as a part of a file's name."""
-    return str(explanation.target)
+    target = explanation.target
+    return str(target) if isinstance(target, int) else key(explanation.label)[:8]
 
 
 def key(text: str) -> str:

@@ -19,7 +19,7 @@ _NOT_COMPARED = ("weights", "labels", "device", "progress", "target")
 _IN_WORDS = {
     "weights": "other model weights",
     "labels": "other class names",
-    "maps": "another region, label map or prior in the same file",
+    "maps": "another content in a file that an option names",
     "behaviour": "another preprocessing or model",
 }
 
@@ -39,7 +39,8 @@ def identity_of(explainer: BayLime, options: Mapping[str, Any]) -> dict[str, Any
 
 def _maps(options: Mapping[str, Any]) -> str | None:
     """Return a checksum of the maps that options name, if they name any."""
-    files = [options[name] for name in ("segments", "region", "prior") if is_file(options[name])]
+    names = "segments", "region", "prior", "mask", "similar_to"
+    files = [options[name] for name in names if is_file(options[name])]
     return key(repr([Path(file).expanduser().read_bytes() for file in files])) if files else None
 
 

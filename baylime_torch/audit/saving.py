@@ -16,6 +16,7 @@ from ..explainer import BayLime
 from ..image.masked import MaskedImage
 from ..results.explanation import Explanation, load
 from ..results.record import Record
+from .asking import target_of
 from .folder import Folder, Note
 from .pipeline import helpers, overlap
 from .sources import FIGURE_SUFFIX, Item, image_seed
@@ -64,7 +65,8 @@ def explain_into(
         for target in (item.target or options["target"] for item in group):
             record: Record | str
             try:
-                [record] = explainer.record(ready[1], [target], options["samples"], seed)
+                asked = [target_of(options, target)]
+                [record] = explainer.record(ready[1], asked, options["samples"], seed)
             except ValueError as error:  # such as an unknown class; the image's others may be good
                 record = one_line(error)
             recorded.append((replace(ready[0], asked=(target,)), record))

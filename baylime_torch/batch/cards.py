@@ -25,7 +25,7 @@ class Card:
     """What a report keeps of an explanation.
 
     Attributes:
-        target: The class's index.
+        target: The class's index, or −1 for a target that is no class.
         label: Its name.
         confidence: Its probability, or a regression's value.
         fit: The held-out R²; NaN where the output never moved.
@@ -77,7 +77,7 @@ def make_card(result: Path, picture: Path) -> Card | str:
     size, settings = float(explanation.weights.norm()), explanation.settings
     shared = {k: v for k, v in asdict(settings).items() if k not in _PER_IMAGE}
     return Card(
-        target=explanation.target,
+        target=explanation.target if isinstance(explanation.target, int) else -1,
         label=explanation.label,
         confidence=explanation.prediction,
         fit=explanation.r2,

@@ -23,6 +23,6 @@ def check(photo: str | None, setup: Setup) -> None:
     read_with(picture, lambda image: None)  # so that a slip is found before the model is loaded
     explainer = setup.explainer()
     prepare = partial(explainer.prepare, picture, segments=setup.segments, region=setup.region)
-    found = diagnose(explainer, prepare, setup.target, setup.samples)
+    found = diagnose(explainer, prepare, setup.asked(), setup.samples)
     for name, value in found.items():
         click.echo(f"{name + ':':<16}{value}")

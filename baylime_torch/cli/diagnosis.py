@@ -2,14 +2,25 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
 
 from ..explainer import BayLime, Target
+from ..games.aims import ranked, settle
+from ..games.images import ImageGame
+from ..games.targets import SimilarTo
 from ..image.masked import MaskedImage
 from ..priors.gradients import NoGradientError, gradcam_layer
 from ..priors.layers import NoLayerError
 from ..results.explanation import Explanation
 
 _TIMED_BATCHES = 6
+_OFFERS = {
+    "classes": "a class, with --target; why it and not another, with --against",
+    "detection": "a class's best detection, with --target; any detection, with --box",
+    "segmentation": "a class where it is predicted, with --target; any pixels, with --mask",
+    "embedding": "its similarity to another image, with --similar-to",
+}
 
 
 def diagnose(
@@ -17,33 +28,49 @@ def diagnose(
 ) -> dict[str, str]:
     """Return named lines of text about the model, its input and output, and its speed."""
     image = prepare()
+    if target is None and explainer.model.task == "embedding":
+        target = SimilarTo(replace(image, input=image.input.flip(-1)), "its mirror image")
     with explainer.playing(image, [target]) as game:
         try:
             layer = gradcam_layer(game)
             cam = f"{layer.name} ({' x '.join(map(str, layer.grid))})"
         except (NoLayerError, NoGradientError) as error:
             cam = f"none. {error}"
-    names = game.classes.readout.class_names(explainer.model)
+        prediction, offer = _findings(game)
     few = min(n_samples, max(16, game.fastest.rows_at_once))
-    settings = explainer.record(image, [target], few)[0].settings  # also warms everything up
-    regression = settings.task == "regression"
-    values = game.whole if regression else game.whole.sigmoid()
-    best = values.argsort(descending=True)[:3].tolist()
+    record = explainer.record(image, [target], few)[0]  # also warms everything up
+    settings = record.settings
     copy = "a tuned copy that agrees with the model" if settings.tuned else "the model itself"
     seconds = _seconds(explainer, prepare, target, few, n_samples)
     return {
         "Model": settings.model,
-        "Prediction": "; ".join(f"{names[i].split(',')[0]} ({i}): {values[i]:.3g}" for i in best),
+        "Prediction": prediction,
+        "Can explain": offer,
+        "Target": f"{record.label}: {record.prediction:.3g}",
         "Input": image.reading,
         "Preprocessing": image.describe(),
-        "Output": f"{settings.returns}, {settings.task}, {len(values)} "
-        + ("values" if regression else "classes"),
+        "Output": str(game.aims[0].readout).removeprefix("The model's output was "),
         "Grad-CAM layer": cam,
         "Precision": f"{settings.precision}, on {copy}{', compiled' * settings.compiled}",
         "Device": f"{settings.device}, batch size {settings.batch_size}",
         "Segments": str(len(image.segments)),
         "Time": f"about {seconds:.3g} s for {n_samples} samples, once the model is loaded",
     } | ({"Notes": " ".join(settings.notes)} if settings.notes else {})
+
+
+def _findings(game: ImageGame) -> tuple[str, str]:
+    """Return what the model finds in the image, and the options that explain such things."""
+    kind = game.sight.kind
+    if kind == "embedding" or game.aims[0].readout.task == "embedding":
+        return "an embedding", _OFFERS["embedding"]
+    found = dict(islice(ranked(game.sight), 3 if kind == "classes" else 10))
+    lines = []
+    for aim, size in zip(
+        settle([*found], game.sight) if found else [], found.values(), strict=True
+    ):
+        name = f"{aim.label.split(',')[0]} ({aim.target})" if kind == "classes" else aim.label
+        lines.append(name if kind == "segmentation" else f"{name}: {size:.3g}")
+    return "; ".join(lines) or "nothing", _OFFERS[kind]
 
 
 def _seconds(

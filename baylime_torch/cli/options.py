@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,10 @@ _OPTIONS = [
     _choice("--task", defaults.TASKS, None, "Where it differs from the model's own."),
     _choice("--returns", defaults.RETURNS, None, "What the model's outputs are."),
     click.option("--target", metavar="CLASS", help="An index or a name.  [default: the predicted]"),
+    click.option("--against", metavar="CLASS", help="Explain why the target and not this class."),
+    click.option("--box", metavar="X0,Y0,X1,Y1", help="Explain a detector's detection there."),
+    click.option("--mask", metavar="FILE", help="Explain a segmentation of these pixels."),
+    click.option("--similar-to", metavar="FILE", help="Explain an embedding's likeness to it."),
     click.option(
         "--samples",
         type=click.IntRange(min=2),
@@ -92,6 +96,10 @@ class Setup:
     task: str | None
     returns: str | None
     target: str | None
+    against: str | None
+    box: str | None
+    mask: str | None
+    similar_to: str | None
     samples: int
     segments: str
     region: str | None
@@ -106,6 +114,12 @@ class Setup:
     batch_size: int | None
     compile: bool | None
     progress: bool | None
+
+    def asked(self) -> Any:
+        """Return the target that the options ask for."""
+        from ..audit.asking import target_of
+
+        return target_of(asdict(self))
 
     def classifier(self) -> "Classifier":
         """Load the model."""
@@ -140,6 +154,8 @@ class Setup:
             parse_method(self.segments)
         if not is_file(self.prior):
             limits.one_of("--prior", self.prior, (*defaults.PRIORS, "none"))
+        parse_method(self.segments)
+        self.asked()
         return BayLime(
             self.classifier(),
             prior=None if self.prior == "none" else self.prior,

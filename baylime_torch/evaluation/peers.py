@@ -66,7 +66,7 @@ def _ours(job: Job, estimator: str | None = None, prior: Any = SAME) -> Explanat
     explainer = replace(
         job.explainer, estimator=estimator or job.explainer.estimator, progress=False
     )
-    (target,) = job.game.classes.indices
+    target = job.game.aims[0].target
     return explainer.explain(
         job.game.image, target=target, n_samples=job.budget, seed=job.seed, prior=prior
     )
@@ -134,20 +134,24 @@ def _feature_ablation(job: Job) -> Tensor:
 def from_function(function: Callable[..., Attribution], isolated: bool = False) -> Peer:
     """Return the peer that calls `function(model, x, target)`.
 
-    `model` maps a batch to its (N, K) outputs, and `x` is the (1, C, H, W) input. The function is
-    also given those of `segments`, `baseline`, `budget`, `batch_size` and `seed` that it names.
+    `model` maps a batch to its (N, K) outputs, and `x` is the (1, C, H, W) input. For a target that
+    is no class, the one output is its score. The function is also given
+    those of `segments`, `baseline`, `budget`, `batch_size` and `seed` that it names.
     If `isolated`, the model has weights of its own, which the function may change.
     """
     wanted = inspect.signature(function).parameters
 
     def run(job: Job) -> Attribution:
-        game, image, classes = job.game, job.game.image, job.game.classes
+        game, image, (aim,) = job.game, job.game.image, job.game.aims
+        is_class = isinstance(aim.target, int)
 
         def read(raw: Any, count: int) -> Tensor:
-            table = classes.table(raw, count)
-            if classes.readout.task != "binary":
+            if not is_class:
+                return game.read(raw, count)
+            table = game.outputs(raw, count).table
+            if aim.readout.task != "binary":
                 return table
-            return torch.cat([int(classes.readout.returns == "probabilities") - table, table], 1)
+            return torch.cat([int(aim.readout.returns == "probabilities") - table, table], 1)
 
         def call(through: Game, _: gradients.Score, x: Tensor) -> Attribution:
             extras = {
@@ -162,7 +166,7 @@ def from_function(function: Callable[..., Attribution], isolated: bool = False) 
             evaluate = replace(through, read=read).evaluate
             model = gradients.Scoring(through.forward.layers, lambda batch: evaluate(batch.clone()))
             named = {name: value for name, value in extras.items() if name in wanted}
-            return function(model, x, classes.indices[0], **named)
+            return function(model, x, aim.target if is_class else 0, **named)
 
         try:
             return gradients.differentiate(game, 0, call)

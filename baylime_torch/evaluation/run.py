@@ -162,7 +162,7 @@ def each_image(
 
 
 def _compare(image: str, job: Job, plan: Plan, bar: Any) -> list[Row]:
-    classes, (target,) = job.game.classes, job.game.classes.indices
+    (aim,) = job.game.aims
     with contextlib.suppress(NoLayerError, NoGradientError):  # an explainer that needs it says so
         gradcam_layer(job.game)  # found once a model, so its time is charged to no explainer
     rows: list[Row] = []
@@ -170,7 +170,7 @@ def _compare(image: str, job: Job, plan: Plan, bar: Any) -> list[Row]:
     size = tuple(prepared.input.shape[1:])
     inside = mask_at_input(plan.masks[image], size, prepared.frame, "mask") if plan.masks else None
     for name, peer in plan.peers.items():
-        row = Row(image, name, target, classes.readout.class_names(classes.model)[target])
+        row = Row(image, name, aim.target if isinstance(aim.target, int) else None, aim.label)
         try:
             weights, seconds, calls = _timed(peer, job)
             first = first if rows else weights
@@ -218,7 +218,7 @@ def _scores(
 
 def _explain_near(job: Job, peer: Peer, x: Tensor) -> Tensor:
     image = stability.with_input(job.game.image, x)
-    with job.explainer.playing(image, job.game.classes.indices) as game:
+    with job.explainer.playing(image, [job.game.aims[0].target]) as game:
         return _timed(peer, replace(job, removals=Removals(game, job.explainer.output)))[0]
 
 

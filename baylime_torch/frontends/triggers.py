@@ -98,9 +98,13 @@ def find_trigger(
     explainer = as_explainer(model)
     first, inputs, colours = _prepare(explainer, images, preprocessed)
     with explainer.playing(first, [target], seed) as game:
-        if game.classes.readout.task == "regression":
-            raise ValueError("A regression has no class to be turned into. Give a classifier.")
-        judge, (index,) = _judging(game), game.classes.indices
+        index = game.aims[0].target
+        if not game.aims[0].readout.has_odds or not isinstance(index, int):
+            raise ValueError(
+                "A trigger leads to a class, which a regression or another kind of target lacks. "
+                "Give a classifier and one of its classes."
+            )
+        judge = _judging(game)
         inputs = inputs[judge(inputs)[:, 1] == 0]
         if not len(inputs):
             raise ValueError(
@@ -141,10 +145,10 @@ def _prepare(
 
 def _judging(game: ImageGame) -> Game:
     """Return the game from inputs to the target's log-odds and to 1 where it is predicted."""
-    classes, (target,) = game.classes, game.classes.indices
+    readout, target = game.aims[0].readout, game.aims[0].target
 
     def read(raw: Any, count: int) -> Tensor:
-        scores, exclusive = classes.every(raw, count), classes.readout.task == "multiclass"
+        scores, exclusive = game.outputs(raw, count).scores(readout), readout.task == "multiclass"
         turned = scores.argmax(1) == target if exclusive else scores[:, target] > 0
         return torch.stack([scores[:, target], turned], 1)
 

@@ -1,25 +1,25 @@
 """The game of one image, played on the fastest way to run the model that agrees with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..base import limits
-from ..base.devices import is_out_of_memory
+from ..base.devices import CPU, is_out_of_memory
 from ..base.errors import ChangedError, one_line
 from ..bayes.samples import Samples
 from ..image.masked import MaskedImage
+from ..models.classifier import Classifier
 from ..models.forward import HALVES, Forward
-from ..models.outputs import OutputError, table_in
-from ..models.readout import choose_readout
 from ..models.runner import Runner, Way
+from .aims import Aim, settle
 from .designs import random_masks
 from .game import Game, Ledger, Read, masking
-from .targets import Classes, Top
+from .sight import Outputs, Sight
+from .targets import Target, Top
 
 _PROBES = 3
 _SPREAD_ROWS = 8
@@ -38,28 +38,36 @@ class ImageGame:
     Attributes:
         image: What is masked.
         ledger: The calls so far.
-        classes: What is read.
-        whole: The score of every class for the whole image, from the model itself.
+        sight: What the model itself returned for the whole image and a few masks.
+        aims: The T targets, settled.
+        whole: Their (T,) scores for the whole image, from the model itself.
         reference: The game on the model itself or, on another device, on an exact copy.
         fastest: The game that masks are scored on.
     """
 
-    classes: Classes
+    sight: Sight
+    aims: list[Aim]
     whole: Tensor
     reference: Game
     fastest: Game
 
-    def __init__(self, runner: Runner, image: MaskedImage, watch: Watch = Game.__call__) -> None:
-        self._watch = watch
+    def __init__(
+        self,
+        runner: Runner,
+        image: MaskedImage,
+        prepare: Callable[[Any], MaskedImage],
+        watch: Watch = Game.__call__,
+    ) -> None:
+        self._prepare, self._watch, self._own = prepare, watch, runner.own(image.input)
         self.image, self.ledger = image, Ledger(runner.most_rows(image.input.shape))
         self._runner, self._one_by_one, self.seeded = runner, False, runner.seeded
         self._scored = torch.empty(0), torch.empty(0)  # the first masks, and their scores
 
-    def start(self, targets: Sequence[object] | Top, masks: Tensor | None = None) -> None:
+    def start(self, targets: Sequence[Target] | Top, masks: Tensor | None = None) -> None:
         """Read the model on the whole image and a few masks, and settle on a way to run it.
 
         Args:
-            targets: Class indices or names; None among them is the predicted class.
+            targets: None among them is what the model ranks highest.
             masks: Those that will be scored first, if known, which saves a few calls.
         """
         runner, size = self._runner, len(self.image.segments)
@@ -72,30 +80,36 @@ class ImageGame:
             expected = self._probe(targets, probes)
         self.fastest, self._scored = self.reference, (probes, expected)
         for layouts in runner.tuned(self.image.input):
-            tried = self._first(layouts, self.classes, planned, lambda g: g(masks[: _trial(g)]))
+            tried = self._first(layouts, self.read, planned, lambda g: g(masks[: _trial(g)]))
             if tried and self._agrees(tried[0].forward, tried[1], expected):
                 self.fastest, self._scored = tried[0], (masks[: len(tried[1])], tried[1])
                 break
 
     def resume(
-        self, classes: Classes, samples: Samples, precision: str | None, alone: bool
+        self,
+        model: Classifier,
+        target: Target,
+        samples: Samples,
+        precision: str | None,
+        alone: bool,
     ) -> None:
         """Go on as an earlier game ended, if the model still gives its answers.
 
         Args:
-            classes: With one class.
+            model: With the earlier game's reading declared.
+            target: As it was settled.
             samples: The earlier game's.
             precision: That of the tuned copy that it ran on, if any.
             alone: Whether its images went one at a time.
         """
         runner, x = self._runner, self.image.input
-        self.classes, self._one_by_one = classes, alone
+        self._one_by_one = alone
         order = samples.scores.argsort()
         rows = order[torch.linspace(0, len(order) - 1, min(_SPREAD_ROWS, len(order))).long()]
         masks, stored = samples.masks[rows], samples.scores[rows, None]
         ways = [way for ways in runner.tuned(x, precision) for way in ways] if precision else []
-        self.fastest, now = self._require(ways + runner.references(x), classes, lambda g: g(masks))
-        self.reference = self.fastest
+        now = self._look(ways + runner.references(x), masks, model, [target])
+        self.fastest = self.reference
         excess = _rms(now - stored) - 2 * _rounding(self.fastest.forward, stored)
         # A random model differs from itself, by as much as it does in two tries.
         if not (excess <= 0 or excess <= 4 * _rms(now - self.fastest(masks))):
@@ -117,8 +131,15 @@ class ImageGame:
             self.ledger.note("The tuned copy was given up: it overflowed on a later mask.")
             self.fastest = self.reference
             return self.scores(masks, image, progress)
-        self.classes.readout.refuse_invalid(scores)
-        return scores
+        return self._valid(scores)
+
+    def outputs(self, raw: Any, count: int, device: torch.device | None = None) -> Outputs:
+        """Return a batch's raw outputs, ready to be read."""
+        return Outputs(raw, count, self._own, self.image.input.shape[1:], device)
+
+    def read(self, raw: Any, count: int) -> Tensor:
+        """Return the (N, T) scores in a batch's raw outputs."""
+        return self._score(self.outputs(raw, count))
 
     def on(self, image: MaskedImage) -> Game:
         """Return the fastest game, on this image or a variant of it."""
@@ -129,13 +150,13 @@ class ImageGame:
     def differentiable(self) -> Game:
         """Return the game that gradients are taken through."""
         forward = self._runner.differentiable(self.image.input, self.reference.forward)
-        return replace(self.reference, forward=forward, render=torch.clone, read=self.classes)
+        return replace(self.reference, forward=forward, render=torch.clone)
 
     def own(self) -> Forward:
         """Return the user's own model, where it is."""
-        return self._runner.own(self.image.input)
+        return self._own
 
-    def once(self, name: str, find: Callable[[], Any]) -> Any:
+    def once(self, name: Hashable, find: Callable[[], Any]) -> Any:
         """Return a finding about the model on inputs like this. Its calls are not charged."""
         forward, calls = self.reference.forward, self.ledger.calls
         key = name, self.image.input.shape, forward.device, forward.model.output_key
@@ -163,24 +184,50 @@ class ImageGame:
             "notes": tuple(notes),
         }
 
-    def _probe(self, targets: Sequence[object] | Top, probes: Tensor) -> Tensor:
+    def _probe(self, targets: Sequence[Target] | Top, probes: Tensor) -> Tensor:
         """Find out how to call and read the model, and return its scores of the probes."""
-        model, rows = self._runner.model, torch.cat([torch.ones_like(probes[:1]), probes])
-        ways = self._runner.references(self.image.input)
-        game, table = self._require(
-            ways, partial(table_in, model=model), lambda g: self._watch(g, rows)
-        )
-        readout = choose_readout(model, table, lambda: game(rows[:1]))
-        scores = readout.scores(table)
-        self.whole, self.classes = scores[0], Classes.find(model, readout, targets, scores[0])
-        self.reference = replace(game, read=self.classes)
-        scores = scores[:, list(self.classes.indices)]
-        readout.refuse_invalid(scores)
+        runner, rows = self._runner, torch.cat([torch.ones_like(probes[:1]), probes])
+        scores = self._look(runner.references(self.image.input), rows, runner.model, targets)
+        self.whole = scores[0]
         return scores[1:]
+
+    def _look(
+        self, ways: Sequence[Way], rows: Tensor, model: Classifier, targets: Sequence[Target] | Top
+    ) -> Tensor:
+        """Settle the targets on what the first way that runs returns for rows, and score those."""
+        kept: list[Outputs] = []
+
+        def keep(raw: Any, count: int) -> Tensor:
+            kept.append(self.outputs(raw, count, CPU))
+            return torch.empty(count, 0)
+
+        def play(game: Game) -> Tensor:
+            kept.clear()
+            return self._watch(game, rows)
+
+        def ask(x: Tensor) -> Outputs:
+            game.evaluate(x[None].clone())
+            return kept.pop()
+
+        game, _ = self._require(ways, keep, play)
+        self.sight = Sight(model, self.image, tuple(kept), ask, self._prepare)
+        self.aims, self.reference = settle(targets, self.sight), replace(game, read=self.read)
+        scores = torch.cat([self._score(batch) for batch in self.sight.batches])
+        return self._valid(scores[: len(rows)].cpu().double())
+
+    def _score(self, outputs: Outputs) -> Tensor:
+        columns = [aim.score(outputs) for aim in self.aims]
+        device = min((column.device for column in columns), key=lambda at: at != CPU)
+        return torch.stack([column.to(device) for column in columns], 1)
+
+    def _valid(self, scores: Tensor) -> Tensor:
+        for aim, column in zip(self.aims, scores.split(1, 1), strict=True):
+            aim.readout.refuse_invalid(column)
+        return scores
 
     def _depends_on_batch(self, probes: Tensor, expected: Tensor) -> bool:
         """Whether a mask scores otherwise beside itself than beside others, and not at random."""
-        game, whole = self.reference, self.whole[list(self.classes.indices)]
+        game, whole = self.reference, self.whole
         at = int((expected - whole).abs().sum(1).argmax())
 
         def find() -> bool:
@@ -197,8 +244,7 @@ class ImageGame:
         forced = forward.dtype in HALVES and self._runner.precision != "auto"
         if forced or self.reference.forward.dtype in HALVES:
             tolerance = _FORCED_TOLERANCE
-        whole = self.whole[None, list(self.classes.indices)]
-        spread = torch.cat([whole, expected, got[len(expected) : _SPREAD_ROWS]]).std(0)
+        spread = torch.cat([self.whole[None], expected, got[len(expected) : _SPREAD_ROWS]]).std(0)
         error = (got[: len(expected)] - expected).square().mean(0).sqrt()
         if not (agrees := bool((error <= tolerance * spread).all())):
             self.ledger.note(
@@ -222,7 +268,7 @@ class ImageGame:
                 f"{one_line(errors[0]).rstrip('.')}. If it takes its channels last, say "
                 "Classifier(net, channel_axis=-1); for a video with its frames first, 1."
             ) from errors[0]
-        if self._runner.own(self.image.input).device != self._runner.device:
+        if self._own.device != self._runner.device:
             cause = one_line(errors[0]).rstrip(".")
             raise ValueError(
                 f"The model cannot run on {self._runner.device}: {cause}. Move the "
@@ -248,7 +294,7 @@ class ImageGame:
                 return game, play(game)
             except Exception as error:
                 if errors is not None:
-                    if isinstance(error, OutputError) or is_out_of_memory(error):
+                    if is_out_of_memory(error):
                         raise
                     errors.append(error)
                 self.ledger.note(f"{name} was given up: {one_line(error):.200}")

@@ -1,55 +1,147 @@
-"""What is explained: small frozen values that turn a model's raw outputs into scores."""
+"""What can be explained, as small frozen values. A class and a function are targets too."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ..models.classifier import Classifier
-from ..models.outputs import table_in
-from ..models.readout import Readout
+Label = int | str | None
 
 
 @dataclass(frozen=True)
 class Top:
-    """As a target: the k classes that the model ranks highest."""
+    """The k classes, detections or segmented classes that the model ranks highest.
+
+    Attributes:
+        k: The most that are wanted.
+        above: Leave out those whose probability, score or share of the image is not above this.
+    """
 
     k: int
+    above: float | None = None
 
 
 @dataclass(frozen=True)
-class Classes:
-    """Reads the log-odds of some classes, or some outputs of a regression."""
+class Contrast:
+    """Why `a` and not `b`: the probability of `a`, given that it is one of the two.
 
-    model: Classifier
-    readout: Readout
-    indices: tuple[int, ...]
+    None stands for the likeliest class that is not named, so `Contrast()` compares the top two.
+    """
 
-    @classmethod
-    def find(
-        cls, model: Classifier, readout: Readout, targets: Sequence[object] | Top, whole: Tensor
-    ) -> "Classes":
-        """Return the classes that names, indices or None mean, given the whole image's scores."""
-        if isinstance(targets, Top):
-            readout.find(model, None, whole)
-            indices = whole.argsort(descending=True, stable=True)[: max(targets.k, 0)].tolist()
-        else:
-            indices = [readout.find(model, target, whole) for target in targets]
-        if not indices:
-            raise ValueError("No target is given. Name at least one class.")
-        return cls(model, readout, tuple(indices))
+    a: Label = None
+    b: Label = None
 
-    def table(self, raw: Any, count: int) -> Tensor:
-        """Return the model's own (N, K) outputs."""
-        return table_in(raw, count, self.model)
 
-    def every(self, raw: Any, count: int) -> Tensor:
-        """Return the scores of all classes."""
-        return self.readout.scores(self.table(raw, count))
+@dataclass(frozen=True)
+class Box:
+    """One detection: the largest IoU × score among the detections of a label, or 0 with none.
 
-    def __call__(self, raw: Any, count: int) -> Tensor:
-        """Return the (N, T) scores of these classes."""
-        scores = self.every(raw, count)
-        return torch.stack([scores[:, index] for index in self.indices], 1)
+    Attributes:
+        box: (x0, y0, x1, y1) in pixels. None is the most confident detection of the label.
+        label: A class index or name. None is the label of the detection that fits the box best.
+        original: The pixels are those of the image that was given, and not of the model's input.
+    """
+
+    box: Sequence[float] | None = None
+    label: Label = None
+    _: KW_ONLY
+    original: bool = True
+
+    def __post_init__(self) -> None:
+        if self.box is not None:
+            object.__setattr__(self, "box", _corners(self.box))
+
+
+class _HoldsTensors:
+    """Compares fields by their content, since == on tensors is elementwise."""
+
+    def __eq__(self, other: object) -> bool:
+        def same(a: Any, b: Any) -> bool:
+            both = isinstance(a, Tensor) and isinstance(b, Tensor)
+            return a is b or (a.equal(b) if both else (a == b) is True)
+
+        names = [f.name for f in fields(self)]  # type: ignore[arg-type]
+        return type(other) is type(self) and all(
+            same(getattr(self, name), getattr(other, name)) for name in names
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels(_HoldsTensors):
+    """A segmentation model's mean probability of one class over a mask.
+
+    Attributes:
+        mask: A boolean map or an image file, at the size of the image or of the model's input.
+            None is wherever the model predicts the label.
+        label: A class index or name. None is the largest class in the mask, background aside.
+    """
+
+    mask: Any = field(default=None, repr=False)
+    label: Label = None
+
+
+@dataclass(frozen=True, eq=False)
+class SimilarTo(_HoldsTensors):
+    """The cosine between the model's embedding and another one.
+
+    Attributes:
+        other: An image, as `explain` takes it, or a vector.
+        name: For titles. By default the file's name.
+        photo: (H, W, 3) uint8: the other image as the model saw it. An explanation fills it in.
+    """
+
+    other: Any = field(repr=False)
+    name: str = ""
+    _: KW_ONLY
+    photo: Tensor | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """What a loaded explanation has for a target that was a function: its name."""
+
+    name: str
+
+
+Target = Label | Contrast | Box | Pixels | SimilarTo | Unsaved | Callable[[Any], Any]
+_KINDS: dict[str, Any] = {
+    kind.__name__: kind for kind in (Contrast, Box, Pixels, SimilarTo, Unsaved)
+}
+
+
+def taken_apart(target: Any, name: str) -> tuple[Any, dict[str, Tensor]]:
+    """Return a settled target as a value for JSON, and its tensors. A function keeps its `name`."""
+    if isinstance(target, int):
+        return target, {}
+    target = Unsaved(name) if callable(target) else target
+    parts = {f.name: getattr(target, f.name) for f in fields(target)}
+    tensors = {key: part for key, part in parts.items() if isinstance(part, Tensor)}
+    plain = {key: part for key, part in parts.items() if key not in tensors}
+    return {"kind": type(target).__name__} | plain, tensors
+
+
+def put_together(plain: Any, tensors: dict[str, Tensor]) -> Any:
+    """Return the target that `taken_apart` took apart."""
+    if isinstance(plain, int):
+        return plain
+    return _KINDS[plain["kind"]](**{k: v for k, v in plain.items() if k != "kind"}, **tensors)
+
+
+def _corners(box: Any) -> tuple[float, ...]:
+    try:
+        corners = tuple(map(float, box.tolist() if hasattr(box, "tolist") else box))
+    except (TypeError, ValueError):
+        corners = ()
+    ordered = len(corners) == 4 and all(map(operator.lt, corners[:2], corners[2:]))
+    if not ordered or not all(map(math.isfinite, corners)):
+        raise ValueError(
+            f"The box is {box!r}. Give its corners (x0, y0, x1, y1) in pixels, with x0 < x1 and "
+            "y0 < y1, and not a width and a height."
+        )
+    return corners

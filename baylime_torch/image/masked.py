@@ -30,6 +30,7 @@ class MaskedImage:
         fill_name: The fill's name, or "custom".
         frame: Where `input` lies in the user's image.
         reading: How that image was read, in words.
+        preprocessed: Whether it was given as the model's input.
     """
 
     input: Tensor
@@ -40,6 +41,7 @@ class MaskedImage:
     fill_name: str
     frame: Frame | None = None
     reading: str = ""
+    preprocessed: bool = False
 
     @classmethod
     def whole(cls, x: Tensor, colours: Colours, frame: Frame, reading: str) -> "MaskedImage":

@@ -121,13 +121,14 @@ def auc_tp(model: Removals, weights: Tensor, *, fill: FillLike = "gray") -> floa
     """Return the area under the threshold-performance curve. Lower is better.
 
     Performance is 1 at a deletion step where the model's decision for the target stands, else 0.
-    A regression makes no decision, nor is there one to undo for a label that is off: both are NaN.
+    A plain value is no decision, nor is there one to undo for a label that is off: both are NaN.
     """
-    top, task = _leading(weights), model.game.classes.readout.task
+    top, (aim,) = _leading(weights), model.game.aims
     threshold = 0.5 if model.sigmoid else 0.0
-    if task == "regression" or (task == "multilabel" and model.whole <= threshold):
+    yes_or_no = aim.readout.task == "multilabel" or not isinstance(aim.target, int)
+    if not aim.readout.has_odds or (yes_or_no and model.whole <= threshold):
         return math.nan
-    if task == "multilabel":
+    if yes_or_no:
         stands = model.values(~top, fill) > threshold
     else:
         places = model.places(~top, fill)

@@ -23,7 +23,7 @@ class Removals:
 
     def __init__(self, game: ImageGame, output: str) -> None:
         self.game = game
-        self.sigmoid = output == "probability" and game.classes.readout.task != "regression"
+        self.sigmoid = output == "probability" and game.aims[0].readout.has_odds
         self._fills: dict[str, tuple[MaskedImage, dict[bytes, float]]] = {}
         self.whole = float(self.ask(torch.ones(1, len(self), dtype=torch.bool)))
 
@@ -46,11 +46,11 @@ class Removals:
 
     def places(self, masks: Tensor, fill: FillLike) -> Tensor:
         """Return, for (N, S) masks, how many classes score above the target."""
-        classes = self.game.classes
+        (aim,) = self.game.aims
 
         def read(raw: Any, count: int) -> Tensor:
-            scores = classes.every(raw, count)
-            return (scores > scores[:, classes.indices[0], None]).sum(1, keepdim=True)
+            scores = self.game.outputs(raw, count).scores(aim.readout)
+            return (scores > scores[:, aim.target, None]).sum(1, keepdim=True)
 
         return replace(self.game.on(self._under(fill)[0]), read=read)(masks)[:, 0]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -92,6 +93,8 @@ def _run(
     if known is not None and not _same_photo(known.photo, masked.photo):
         raise ValueError("The explanation is of another image or crop. Give the one it explains.")
     weights = weights_of(attribution, masked.segments, masked.frame)
+    if known is not None and target is known.target:  # a box is where it was, however given now
+        masked = replace(masked, frame=known.frame)
     with explainer.playing(masked, [target]) as game:
         removals = Removals(game, known.settings.output if known else explainer.output)
         return metric(removals, weights) if weights.any() or blank is None else blank

@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from torch import nn
@@ -12,6 +13,7 @@ from torch import nn
 from ..base import limits
 from ..base.defaults import RETURNS, TASKS
 from .state import unwrap
+from .survey import survey
 
 _PROBLEM_TYPES = {"multi_label_classification": "multilabel", "regression": "regression"}
 _TASK_NAMES = {  # in the full name of a network's class
@@ -86,6 +88,13 @@ class Classifier:
             object.__setattr__(self, "labels", tuple(map(str, labels)))
         if not self.name:
             object.__setattr__(self, "name", getattr(self.net, "__name__", type(self.net).__name__))
+
+    @cached_property
+    def known_labels(self) -> Sequence[str]:
+        """The labels, or else those of a Hugging Face network, even a wrapped one; or none."""
+        configs = (getattr(module, "config", None) for module in survey(self.net).modules)
+        listed: Any = next(filter(None, (getattr(c, "id2label", None) for c in configs)), {})
+        return self.labels or [listed.get(i, "") for i in range(max(listed, default=-1) + 1)]
 
     @property
     def declares_binary(self) -> bool:

@@ -64,7 +64,7 @@ class Preprocessor:
         if not isinstance(image, str | os.PathLike | Image.Image):
             pixels = self._lay_out(image, self._bare or preprocessed or self._transform is None)
             if self._bare or preprocessed:
-                return self._as_it_is(pixels)
+                return replace(self._as_it_is(pixels), preprocessed=True)
             if (
                 pixels.dtype == torch.uint8
                 and pixels.ndim == 3

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -22,6 +22,10 @@ _IN_WORDS = {
     "multilabel": "the {} of independent labels",
     "binary": "the {} of class 1, of two classes",
     "regression": "plain values",
+    "detection": "boxes with a {} each",
+    "segmentation": "the {} of classes at each pixel",
+    "embedding": "an embedding",
+    "function": "what the target function makes of it",
 }
 _ONE_OUTPUT = (
     "Declare task='regression' to explain the number as it is, as for a similarity or a "
@@ -34,8 +38,8 @@ class Readout:
     """How to read the outputs of a model.
 
     Attributes:
-        task: As in `Classifier`, but "binary" only where there is one output.
-        returns: "logits", "probabilities", or "values" for regression.
+        task: As in `Classifier`, or "function". It is "binary" only where there is one output.
+        returns: "logits", "probabilities" or "values"; for a detector, what scores its boxes.
         width: How many outputs each input has, if that is known.
     """
 
@@ -46,28 +50,58 @@ class Readout:
     def __str__(self) -> str:
         return f"The model's output was read as {_IN_WORDS[self.task].format(self.returns)}."
 
-    def scores(self, table: Tensor) -> Tensor:
-        """Return log-odds (N, classes), or values for regression; NaN where this reading fails.
+    @property
+    def has_odds(self) -> bool:
+        """Whether scores are the log-odds of a probability, and not plain values."""
+        return self.task in ("multiclass", "binary", "multilabel")
+
+    def declared_on(self, model: Classifier) -> Classifier:
+        """Return the model with this reading of its table declared."""
+        if self.has_odds:
+            return replace(model, task=self.task, returns=self.returns)
+        return replace(model, task=self.task) if self.task == "regression" else model
+
+    def logits(self, outputs: Tensor, floor: float = _SMALLEST_PROBABILITY) -> Tensor:
+        """Return (N, classes, …) logits, or values for regression; NaN where this reading fails.
 
         A binary model has two classes: its one output is the score of class 1.
         """
-        if self.width not in (None, table.shape[1]):
+        if self.width not in (None, outputs.shape[1]):
             raise OutputError(
                 "The model's number of outputs changes with the size of the batch. A tensor in "
                 "forward_args with a leading axis of one is repeated for each image; bind one "
                 "that must not be, such as a text prompt, with functools.partial."
             )
-        values = table.to(widest_float(table.device))
         if self.returns == "probabilities":
-            valid = (values >= -_SLACK) & (values <= 1 + _SLACK)
+            valid = (outputs >= -_SLACK) & (outputs <= 1 + _SLACK)
             if self.task == "multiclass":
-                valid &= (values.sum(1, keepdim=True) - 1).abs() < _SLACK
-                values = values.clamp_min(_SMALLEST_PROBABILITY).log()
+                valid &= (outputs.sum(1, keepdim=True) - 1).abs() < _SLACK
+                outputs = outputs.clamp_min(floor).log()
             else:
-                values = values.logit(max(_SMALLEST_PROBABILITY, torch.finfo(values.dtype).eps))
-            values = values.where(valid, torch.nan)
+                outputs = outputs.logit(max(floor, torch.finfo(outputs.dtype).eps))
+            outputs = outputs.where(valid, torch.nan)
+        return (
+            torch.cat([torch.zeros_like(outputs), outputs], 1) if self.task == "binary" else outputs
+        )
+
+    def probability(self, outputs: Tensor, index: int) -> Tensor:
+        """Return the (N, …) probabilities of one class."""
+        logits = self.logits(outputs)
+        return (
+            logits[:, index].sigmoid() if self.task == "multilabel" else logits.softmax(1)[:, index]
+        )
+
+    def contrast(self, table: Tensor, a: int, b: int) -> Tensor:
+        """Return the (N,) log-odds of class a, given that just one of a and b holds."""
+        values = table.to(widest_float(table.device))
+        logits = self.logits(values, torch.finfo(torch.float32).tiny).clamp_min(-1e30)
+        return logits[:, a] - logits[:, b]
+
+    def scores(self, table: Tensor) -> Tensor:
+        """Return log-odds (N, classes), or values for regression; NaN where this reading fails."""
+        values = self.logits(table.to(widest_float(table.device)))
         if self.task == "binary":
-            return torch.cat([-values, values], 1)
+            return values - values.flip(1)
         if self.task != "multiclass":
             return values
         # log p/(1−p) without forming 1−p, which rounds to zero for a confident model.

@@ -23,6 +23,7 @@ from .survey import Survey, checksums, digest, survey
 
 _SMALL_MODEL = 100_000  # parameters; below this, half precision costs accuracy for little gain
 _PHOTO_PIXELS = 224 * 224
+_RESIZER = "GeneralizedRCNNTransform"
 
 # A way to run the model: its name, for saying why it was given up, and what builds it.
 Way = tuple[str, Callable[[], Forward]]
@@ -110,8 +111,13 @@ class Runner:
     def batch_size(self, forward: Forward, shape: torch.Size, rows: int) -> int:
         """Return a batch size for (C, …) inputs: what fits a CPU's cache, or keeps a GPU busy."""
         onnx_on_gpu = is_onnx(self._net) and onnx_gpu(self._net) is not None
+        # torchvision's detectors enlarge each image inside, until its shorter side is `min_size`.
+        inner = (
+            vars(m)["min_size"][-1] for m in self._held.modules if type(m).__name__ == _RESIZER
+        )
+        pixels = max([shape[1:].numel(), *(side**2 for side in inner)])
         photos, most = (256, 2048) if forward.device != CPU or onnx_on_gpu else (8, 256)
-        size = self._batch_size or max(1, min(most, photos * _PHOTO_PIXELS // shape[1:].numel()))
+        size = self._batch_size or max(1, min(most, photos * _PHOTO_PIXELS // pixels))
         if forward.compiled and rows:  # only full batches run compiled, so they are made equal
             size = min(size, rows) if self._batch_size else math.ceil(rows / math.ceil(rows / size))
         return forward.fixed_batch or size

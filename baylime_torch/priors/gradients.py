@@ -44,7 +44,7 @@ def gradcam_layer(game: ImageGame, at: int = 0) -> Layer:
     def search(through: Game, score: Score, x: Tensor) -> Layer:
         return find_layer(through.forward.layers, score, x)
 
-    return game.once("layer", lambda: differentiate(game, at, search))
+    return game.once(("layer", game.aims[at].readout.task), lambda: differentiate(game, at, search))
 
 
 def gradcam(game: ImageGame, at: int) -> Tensor:

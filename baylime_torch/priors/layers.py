@@ -65,6 +65,8 @@ class MapFinder:
             self._convolved.add(output.shape)
         if output.shape in self._convolved:
             return Layer(name, tuple(output.shape[2:]))
+        if "decoder" in name.split("."):  # its tokens are queries, which have no place in the image
+            return None
         return _token_layer(name, module, output, self._size)
 
 

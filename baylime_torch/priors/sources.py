@@ -80,9 +80,14 @@ def _captum_class(method: Any, game: ImageGame, at: int) -> Tensor:
 
 def _on_own_model(attribute: Any, game: ImageGame, at: int) -> Tensor:
     """Run an attribution that the user has bound to their own model."""
-    own, target = game.own(), game.classes.indices[at]
+    own, target = game.own(), game.aims[at].target
+    if not isinstance(target, int):
+        raise ValueError(
+            "An attribution that is bound to your model can only explain a class. Give the Captum "
+            "class itself, such as prior=Saliency, or a heat map."
+        )
     x = game.image.input[None].to(own.device, own.dtype, copy=True).requires_grad_()
-    binary = game.classes.readout.task == "binary"
+    binary = game.aims[at].readout.task == "binary"
     with state.evaluating(attribute), state.no_new_hooks(own.held), gradients.gradients_on():
         result = attribute(x, target=0 if binary else target)
     if isinstance(result, tuple):  # with a convergence delta

@@ -1,4 +1,4 @@
-"""The result of explaining one class for one image."""
+"""The result of explaining one target for one image."""
 
 import json
 import math
@@ -19,6 +19,7 @@ from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
 from ..bayes.samples import kernel_weights
 from ..bayes.stopping import Tolerance
+from ..games.targets import taken_apart
 from ..image.frame import known
 from ..models.readout import Readout
 from ..priors.maps import PriorLike, resolve_prior
@@ -178,7 +179,8 @@ class Explanation(Record, Weighted, Drawable):
         """
         from ..views.explorer import explore
 
-        made = {name: getattr(self.settings, name) for name in _MADE} | {"target": self.target}
+        made = {name: getattr(self.settings, name) for name in _MADE}
+        made["target"] = self.target if isinstance(self.target, int) else self.label
         explorer = explore(
             self._scene(["change"], log_odds=True),
             fit_sliders(self, self.posterior, self.refit),
@@ -205,8 +207,9 @@ class Explanation(Record, Weighted, Drawable):
             w._asdict() | {"certain": w.certain, "area": int(area), "centre": centre}
             for w, area, centre in zip(weights, *columns, strict=True)
         ]
-        names = "label", "target", "prediction", "intercept", "r2", "trust", "model_calls"
+        names = "label", "prediction", "intercept", "r2", "trust", "model_calls"
         values = {name: getattr(self, name) for name in names}
+        values["target"] = taken_apart(self.target, self.label)[0]
         text = json.dumps(values | {"settings": asdict(self.settings), "segments": rows})
         return json.loads(text, parse_constant=lambda _: None)  # strict JSON has no NaN
 

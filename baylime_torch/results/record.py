@@ -4,7 +4,7 @@ import functools
 import importlib.metadata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -24,8 +24,8 @@ class Settings:
         model: The model's name.
         weights_digest: A checksum of its weights.
         input_digest: A checksum of the preprocessed image.
-        task: "multiclass", "binary", "multilabel" or "regression".
-        returns: What the model's outputs were read as: "logits", "probabilities" or "values".
+        task: What the outputs were read as: a `Classifier`'s task, or "function".
+        returns: "logits", "probabilities" or "values"; for a detector, what scores its boxes.
         output: What the weights explain: "probability", "log_odds" or "value".
         fill: The fill's name, or "custom".
         kernel_width: w in the kernel exp(−D² / 2w²).
@@ -77,9 +77,10 @@ class Record:
     """What a fit needs, and what a plot shows besides it. It holds no model.
 
     Attributes:
-        target: The explained class's index.
+        target: A class's index; or a `Contrast`, `Box`, `Pixels` or `SimilarTo` with nothing left
+            open and indices for its labels; or a function.
         label: Its name.
-        prediction: Its probability for the whole image, or a regression's value.
+        prediction: Its probability for the whole image, or its value.
         photo: (H, W, 3) or (D, H, W, 3) uint8: what the model saw.
         partition: The segments.
         samples: The masks and the model's answers.
@@ -92,7 +93,7 @@ class Record:
         frame: Where `photo` lies in the user's image. A file of format version 1 has none.
     """
 
-    target: int
+    target: Any
     label: str
     prediction: float
     photo: Tensor

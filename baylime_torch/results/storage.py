@@ -16,13 +16,14 @@ from ..base.files import PathLike, write_atomically
 from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
 from ..bayes.samples import Samples
+from ..games.targets import put_together, taken_apart
 from ..image.frame import Frame
 from ..image.segments import Segments
 from .record import Class, Record, Settings
 
 FORMAT_VERSION = 2
 _KEY = "baylime"
-_SCALARS = ("target", "label", "prediction", "model_calls")
+_SCALARS = ("label", "prediction", "model_calls")
 _CLASSES = ("predicted_class", "true_class")
 _POSTERIOR_SCALARS = ("intercept", "r2", "trust", "precision", "noise_precision")
 
@@ -41,6 +42,8 @@ def write(path: PathLike, record: Record, posterior: Posterior) -> None:
     if record.features is not None:
         tensors["features"] = record.features
     header = {name: getattr(record, name) for name in _SCALARS + _CLASSES}
+    header["target"], parts = taken_apart(record.target, record.label)
+    tensors |= {f"target_{name}": part for name, part in parts.items()}
     header["settings"] = asdict(record.settings)
     header["posterior"] = {name: getattr(posterior, name) for name in _POSTERIOR_SCALARS}
     if record.frame:
@@ -105,6 +108,8 @@ def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> tuple[Recor
     elif "prior_shapes" in tensors:
         prior = Shapes(tuple(header["prior"]["names"]), tensors["prior_shapes"])
     plain: dict[str, Any] = {name: header[name] for name in _SCALARS}
+    parts = {k.removeprefix("target_"): v for k, v in tensors.items() if k.startswith("target_")}
+    plain["target"] = put_together(header["target"], parts)
     plain |= {name: Class(*header[name]) for name in _CLASSES if header.get(name)}
     record = Record(
         **plain,

@@ -105,7 +105,7 @@ def _record(game: ImageGame, args: argparse.Namespace, number: int, path: Path) 
         photo=number,
         path=path,
         fill=game.image.fill_name,
-        target=game.classes.indices[0],
+        target=game.aims[0].target,
         segments=segments.index,
         geometry=geometry_of(segments),
         masks=masks,
