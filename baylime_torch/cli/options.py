@@ -141,6 +141,7 @@ class Setup:
     def explainer(self) -> "BayLime":
         """Load the model and return its explainer."""
         from ..explainer import BayLime
+        from ..image.decode import read_with
         from ..image.maps import is_file, read_map
         from ..image.segments import parse_method
 
@@ -148,13 +149,14 @@ class Setup:
         for kind, given in (("label map", self.segments), ("heat map", self.prior)):
             if is_file(given):
                 read_map(given, kind)
-        if self.region:
-            read_map(self.region, "mask")
+        for mask in filter(None, (self.region, self.mask)):
+            read_map(mask, "mask")
+        if self.similar_to:
+            read_with(self.similar_to, lambda image: None)
         if not is_file(self.segments):
             parse_method(self.segments)
         if not is_file(self.prior):
             limits.one_of("--prior", self.prior, (*defaults.PRIORS, "none"))
-        parse_method(self.segments)
         self.asked()
         return BayLime(
             self.classifier(),
