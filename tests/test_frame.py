@@ -244,3 +244,18 @@ def test_an_overlay_comes_back_at_the_size_of_the_photo(turned):
     assert np.abs(kept - whole)[:, 170:730].mean() < 3 and (kept[:, :130] == 128).all()
     with pytest.raises(ValueError, match=r"had \(600, 900\)"):
         ex.overlay(original=PHOTO)
+
+
+def test_where_both_sizes_are_equal_a_picture_is_of_the_photo_and_an_array_of_the_input():
+    explainer = explainer_with(T.Compose([T.Resize(64), T.CenterCrop(32), T.ToTensor()]))
+    drawn, seen = np.zeros((2, 32, 32), bool)
+    drawn[8:12, 8:12], seen[:8, :8] = True, True
+    photo, options = PHOTO[:32, :32], {"segments": "grid:16", "n_samples": 8}
+    for given in (Image.fromarray(drawn), seen):
+        assert ((explainer.prepare(photo, region=given).segments.index >= 0).numpy() == seen).all()
+        prior = explainer.explain(photo, prior=given, **options).prior
+        assert prior.values.flatten().nonzero().tolist() == [[0]]
+    segmenter = bl.BayLime(dataclasses.replace(explainer.model, net=lambda x: 4 * x), prior=None)
+    ex = segmenter.explain(photo, target=bl.Pixels(drawn, 0), **options)
+    assert (ex.target.mask.numpy() == seen).all()
+    assert segmenter.extend(ex, photo, 8).target == ex.target

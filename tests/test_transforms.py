@@ -173,3 +173,16 @@ def test_a_preprocessor_can_be_pickled_after_use():
     explainer = bl.BayLime(bl.Classifier(RedDetector(), preprocess=NORMALISE))
     expected = explainer.prepare(PIXELS).input
     assert pickle.loads(pickle.dumps(explainer._preprocess))(PIXELS, False).input.equal(expected)
+
+
+@pytest.mark.parametrize(
+    ("preprocess", "takes"),
+    [
+        (lambda x: NORMALISE(x / 255), "tensor"),
+        (lambda image: torch.tensor(np.array(image) / 65535), "auto"),
+        (lambda array: torch.tensor(array / 65535), "array"),
+    ],
+)
+def test_a_transform_for_larger_units_is_refused(preprocess, takes):
+    with pytest.raises(ValueError, match="expects larger values"):
+        prepared(preprocess, PICTURE, takes=takes)

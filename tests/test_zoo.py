@@ -276,3 +276,22 @@ def test_label_files_are_read_by_their_numbers(text, names, tmp_path):
     else:
         with pytest.raises(ValueError, match=r"labels\.txt"):
             load()
+
+
+def test_a_timm_checkpoint_brings_its_pooling_and_activation(tmp_path):
+    net = small_resnet(global_pool="max", act_layer="silu")
+    args = argparse.Namespace(gp="max", model_kwargs={"act_layer": "silu", "checkpoint_path": "x"})
+    torch.save({"state_dict": net.state_dict(), "args": args}, tmp_path / "w.pth.tar")
+    model = bl.load_classifier("timm:test_resnet", weights=tmp_path / "w.pth.tar")
+    assert same_outputs(model, net, model.preprocess(CAT))
+
+
+def test_objects_among_lightnings_hyperparameters_are_passed_over(tmp_path):
+    net = small_resnet()
+    saved = {"loss": torch.nn.CrossEntropyLoss(torch.ones(3)), "optimiser": torch.optim.Adam}
+    saved |= {"transform": T.Compose([T.Resize(8)]), "image_size": 64, "std": 0.02}
+    state = {"state_dict": net.state_dict(prefix="backbone."), "hyper_parameters": saved}
+    torch.save(state | {"rng": np.random.RandomState(0).get_state()}, tmp_path / "w.ckpt")
+    model = bl.load_classifier("timm:test_resnet", weights=tmp_path / "w.ckpt")
+    white = model.preprocess(Image.new("RGB", (90, 90), "white"))
+    assert white.shape == (3, 64, 64) and (white == 1).all() and same_outputs(model, net, white)

@@ -173,7 +173,7 @@ def _pixels(target: Pixels, sight: Sight) -> Aim:
     grid = sight.batches[0].maps.shape[2:]
     mask = None
     if target.mask is not None:
-        mask = mask_at_input(target.mask, tuple(size), sight.image.frame, "mask")
+        mask = mask_at_input(target.mask, tuple(size), sight.image.frame, "mask", target.original)
     if index is None:
         shares = (_predicted(sight) * (1 if mask is None else _cover(mask, grid))).flatten(1).sum(1)
         order = shares.argsort(descending=True, stable=True).tolist()
@@ -198,7 +198,9 @@ def _pixels(target: Pixels, sight: Sight) -> Aim:
         return (chances * send(weights, chances.device)).flatten(1).sum(1)
 
     label = f"{_brief(names[index])} over {100 * float(mask.float().mean()):.3g}% of the image"
-    return Aim(Pixels(mask, index), label, Readout("segmentation", readout.returns), score)
+    return Aim(
+        Pixels(mask, index, original=False), label, Readout("segmentation", readout.returns), score
+    )
 
 
 def _cover(mask: Tensor, grid: torch.Size) -> Tensor:

@@ -63,7 +63,7 @@ class _HoldsTensors:
             both = isinstance(a, Tensor) and isinstance(b, Tensor)
             return a is b or (a.equal(b) if both else (a == b) is True)
 
-        names = [f.name for f in fields(self)]  # type: ignore[arg-type]
+        names = [f.name for f in fields(self) if f.compare]  # type: ignore[arg-type]
         return type(other) is type(self) and all(
             same(getattr(self, name), getattr(other, name)) for name in names
         )
@@ -80,10 +80,13 @@ class Pixels(_HoldsTensors):
         mask: A boolean map or an image file, at the size of the image or of the model's input.
             None is wherever the model predicts the label.
         label: A class index or name. None is the largest class in the mask, background aside.
+        original: Where the two have one size, the mask is of the image, and not of the input.
     """
 
     mask: Any = field(default=None, repr=False)
     label: Label = None
+    _: KW_ONLY
+    original: bool = field(default=True, repr=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,11 @@ def is_file(value: object) -> TypeGuard[PathLike]:
     return bool(named) or isinstance(value, os.PathLike)
 
 
+def is_drawn(value: object) -> bool:
+    """Whether a map is a file or a PIL image. If it fits both sizes, it is of the user's image."""
+    return is_file(value) or isinstance(value, Image.Image)
+
+
 def read_map(given: MapLike, kind: str) -> Tensor:
     """Return the values of a "mask", a "label map" or a "heat map". An image is made upright."""
     if isinstance(given, Image.Image):
@@ -61,10 +66,15 @@ def _values(image: Image.Image, kind: str) -> NDArray[np.generic]:
     return values > values.max() / 2 if lossy and kind == "mask" else values
 
 
-def mask_at_input(given: MapLike, size: Size, frame: Frame | None, name: str = "region") -> Tensor:
-    """Return a boolean map of the input's `size`, from one of that size or of the user's image."""
+def mask_at_input(
+    given: MapLike, size: Size, frame: Frame | None, name: str = "region", original: bool = False
+) -> Tensor:
+    """Return a boolean map of the input's `size`, from one of that size or of the user's image.
+
+    With `original`, an array that fits both is of the user's image too.
+    """
     values = read_map(given, "mask")
-    mask = _at_input(values, size, frame, name, 0) != 0
+    mask = _at_input(values, size, frame, name, 0, original or is_drawn(given)) != 0
     if not mask.any():
         cause = "lies outside what the model sees" if values.any() else "is empty"
         raise ValueError(f"The {name} {cause}. Give a map that is true where it lies.")
@@ -73,20 +83,22 @@ def mask_at_input(given: MapLike, size: Size, frame: Frame | None, name: str = "
 
 def labels_at_input(given: MapLike, size: Size, frame: Frame | None) -> Tensor:
     """Return an int64 label map of the input's `size`. Padding is in no segment."""
-    return _at_input(read_map(given, "label map"), size, frame, "label map", -1)
+    return _at_input(read_map(given, "label map"), size, frame, "label map", -1, is_drawn(given))
 
 
-def _at_input(values: Tensor, size: Size, frame: Frame | None, name: str, outside: int) -> Tensor:
+def _at_input(
+    values: Tensor, size: Size, frame: Frame | None, name: str, outside: int, original: bool
+) -> Tensor:
     if values.is_floating_point() and (values.frac() != 0).any():
         raise ValueError(f"The {name} holds fractions or NaN. Give whole numbers.")
 
     def has(shape: Size) -> bool:
         return values.squeeze().shape == torch.Size(n for n in shape if n > 1)
 
+    if frame and has(frame.original_size) and ((original and frame.spans) or not has(size)):
+        return frame.to_input(values.reshape(frame.original_size).long(), outside)
     if has(size):
         return values.reshape(size).long()
-    if frame and has(frame.original_size):
-        return frame.to_input(values.reshape(frame.original_size).long(), outside)
     other = f" or of the upright image, {frame.original_size}" if frame else ""
     raise ValueError(
         f"The {name} has shape {tuple(values.shape)}. Give it at the size of what the model sees, "

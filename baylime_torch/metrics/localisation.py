@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage
 
 from ..base.devices import on_cpu
-from ..image.maps import MapLike, mask_at_input, read_map
+from ..image.maps import MapLike, is_drawn, mask_at_input, read_map
 from ..image.segments import Segments
 from ..results.explanation import Explanation
 from .attribution import Attribution, Partition, partition_of, weights_of
@@ -48,7 +48,7 @@ def localisation(
     if partition is None:
         pixels = torch.arange(given.numel())
         partition = Segments(pixels.view(given.shape), pixels)
-    inside = mask_at_input(given, tuple(partition.index.shape), frame)
+    inside = mask_at_input(given, tuple(partition.index.shape), frame, original=is_drawn(region))
     weights = weights_of(attribution, partition, frame)
     if not weights.any():
         return Localisation(math.nan, math.nan)

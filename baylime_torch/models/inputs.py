@@ -28,6 +28,7 @@ from .survey import survey
 from .transform import Transform
 
 ImageLike = PathLike | Image.Image | Tensor | ArrayLike
+_LEAST_CONTRAST = 10 / 255  # a normalised photo spans up to about 10
 
 
 class Preprocessor:
@@ -150,9 +151,10 @@ class Preprocessor:
         if isinstance(image, Image.Image) and decode.is_deep(image):
             transform.check_depth(argument, x)
         frame = transform.frame(argument, x)
-        colours = transform.colours(argument) or (
-            _plain_colours if is_picture(pixels) else Colours.guessed
-        )(x)
+        colours = transform.colours(argument)
+        if colours and (pixels.dtype == torch.uint8 or len(pixels) == 3):
+            _check_contrast(colours, argument)
+        colours = colours or (_plain_colours if is_picture(pixels) else Colours.guessed)(x)
         return MaskedImage.whole(x, colours, frame, f"preprocess got {argument.words}")
 
     def _argument(self, steps: Steps, image: Any, pixels: Tensor, channels: int | None) -> Argument:
@@ -198,6 +200,17 @@ def _checked(x: Tensor) -> Tensor:
     if not torch.stack(x.aminmax()).isfinite().all():
         raise ValueError("The image holds NaN or infinity. Replace them, as with nan_to_num().")
     return x.clone(memory_format=torch.contiguous_format)
+
+
+def _check_contrast(colours: Colours, argument: Argument) -> None:
+    """Refuse a transform that is meant for units about 255 times as large as a photo's."""
+    if (span := float(colours.matrix.sum(1).abs().max())) < _LEAST_CONTRAST:
+        raise ValueError(
+            f"preprocess got {argument.words}, from 0 to {argument.white}, and leaves black and "
+            f"white only {span:.2g} apart, so it expects larger values. Remove its division by "
+            '255, or pass an array in its own units with Classifier(takes="array"). Colour files '
+            "are read in 8 bits. If this is intended, pass its result with preprocessed=True."
+        )
 
 
 def _plain_colours(x: Tensor) -> Colours:

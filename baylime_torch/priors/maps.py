@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from ..bayes.prior import Prior, Shapes
 from ..image.arrays import resize
 from ..image.frame import Frame, Size, known
-from ..image.maps import is_file, read_map
+from ..image.maps import is_drawn, read_map
 from ..image.segments import Segments
 
 # None, a name, a heat map, a Captum attribution, an Explanation, a list or dict of these,
@@ -72,7 +71,7 @@ def named_sources(spec: PriorLike) -> dict[str, Any]:
 
 
 def _is_map(source: Any) -> bool:
-    return isinstance(source, Tensor | np.ndarray | Image.Image) or is_file(source)
+    return isinstance(source, Tensor | np.ndarray) or is_drawn(source)
 
 
 def _name(source: Any) -> str:
@@ -114,7 +113,11 @@ def segment_sums(
     shape = tuple(values.shape)
     if framed and _mismatch(shape, size) > 0.1:
         frame = known(frame)
-    if frame and shape != size and _is_of_original(shape, frame):
+    if (
+        frame
+        and (shape != size or (frame.spans and is_drawn(heatmap)))
+        and _is_of_original(shape, frame)
+    ):
         values = frame.to_input(resize(values, frame.original_size), average=True)
     return segments.sum(resize(values, size))
 

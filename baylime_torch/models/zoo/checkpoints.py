@@ -19,9 +19,12 @@ from torch import Tensor, nn
 
 from ...base.errors import one_line
 
-# Libraries whose values, such as a best score or a data folder, are saved beside the weights.
-_BESIDE = ("numpy.", "pathlib.", "omegaconf.", "typing.", "collections.defaultdict")
-_CONTAINERS = {f"builtins.{kind}" for kind in ("dict", "list", "tuple", "int", "float", "str")}
+# Libraries whose values, such as a best score, a loss or a folder, are saved beside the weights.
+_BESIDE = re.compile(
+    r"(numpy|pathlib|omegaconf|typing|torchmetrics|(pytorch_)?lightning|torch\.(nn|optim)"
+    r"|torchvision\.transforms)\.(?!.*AttributeDict)|collections\.defaultdict|functools\.partial"
+    r"|builtins\.(dict|list|tuple|int|float|str)$"
+)
 # What a training module holds besides its network. Anything else may bear on the prediction.
 _TRAINING = re.compile(
     r"loss|criteri|metric|accuracy|auroc|precision|recall|confusion|n_averaged"
@@ -136,7 +139,7 @@ def _load(path: Path) -> Any:
     zipped = zipfile.is_zipfile(path)
     names = serialization.get_unsafe_globals_in_checkpoint(path) if zipped else []
     allowed: list[Any] = [argparse.Namespace, types.SimpleNamespace]
-    allowed += [(_Skipped, n) for n in names if n.startswith(_BESIDE) or n in _CONTAINERS]
+    allowed += [(_Skipped, n) for n in names if _BESIDE.match(n)]
     allowed += [(dict, n) for n in names if n.endswith(".AttributeDict")]  # Lightning's
     # On leaving, torch forgets all that it was given, so the user's own entries are left out.
     with serialization.safe_globals(
@@ -161,5 +164,6 @@ def _settings(saved: Mapping[str, Any], path: Path) -> dict[str, Any]:
     beside = path.with_name("config.json")
     if path.name in ("model.safetensors", "pytorch_model.bin") and beside.is_file():
         config = json.loads(beside.read_bytes())
-        return {**config.get("pretrained_cfg", {}), "label_names": config.get("label_names")}
+        built = {"gp": config.get("global_pool"), "model_kwargs": config.get("model_args")}
+        return config.get("pretrained_cfg", {}) | built | {"label_names": config.get("label_names")}
     return {}

@@ -102,7 +102,8 @@ def _network(order: Order, auto: Any, config: Any) -> Any:
     missing = sorted(report["missing_keys"])
     if missing and all(key.startswith("pooler.") for key in missing):  # a ViT's, never trained
         net.pooler, missing = None, []
-    unused = [] if order.task == "embedding" else report["unexpected_keys"]
+    unused = [key for key in report["unexpected_keys"] if "num_batches_tracked" not in key]
+    unused *= order.task != "embedding"
     misfits = {"mismatched": report["mismatched_keys"], "missing": missing, "unexpected": unused}
     for kind, keys in misfits.items():
         if state and keys:

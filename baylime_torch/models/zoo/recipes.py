@@ -48,7 +48,9 @@ def from_options(
 
 def from_settings(settings: Mapping[str, Any]) -> Recipe:
     """Return what the arguments of timm's or torchvision's training script say."""
-    kept = ("crop_pct", "crop_mode", "mean", "std", "interpolation")
+    kept = ["crop_pct", "crop_mode", "interpolation"]
+    if "crop_pct" in settings or "model" in settings or {"mean", "std"} <= settings.keys():
+        kept += ["mean", "std"]  # elsewhere a lone "std" is as likely that of some noise
     recipe = {name: settings[name] for name in kept if settings.get(name)}
     for name in ("image_size", "img_size", "input_size", "val_crop_size"):
         if settings.get(name):

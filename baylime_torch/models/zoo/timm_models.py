@@ -1,5 +1,6 @@
 """timm's models."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ def load(order: Order) -> Classifier:
     known = timm.list_pretrained()
     if ":" not in name and (name not in known if "." in name else not timm.is_model(name)):
         raise unknown("timm", name, known)
-    options: dict[str, Any] = {}
+    options = _built_with(state.settings if state else {})
     if ":" not in name:
         config = timm.get_pretrained_cfg(name)
         heads = config.classifier if isinstance(config.classifier, tuple) else (config.classifier,)
@@ -41,6 +42,14 @@ def load(order: Order) -> Classifier:
     model = describe(net, recipe, "logits")
     names = state and state.settings.get("label_names")
     return replace(model, labels=names) if names and net.num_classes else model
+
+
+def _built_with(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return a training script's options that change a network but not its weights' shapes."""
+    options = dict(settings.get("model_kwargs") or {})
+    if settings.get("gp"):
+        options["global_pool"] = settings["gp"]
+    return {k: v for k, v in options.items() if not re.search("path|pretrained|cache", k)}
 
 
 def describe(net: Any, recipe: Recipe, returns: str) -> Classifier:
