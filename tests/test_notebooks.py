@@ -14,6 +14,8 @@ NOTEBOOKS = sorted((TESTS.parent / "notebooks").glob("*.ipynb"))
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_runs_and_shows_something(path, tmp_path, monkeypatch):
     monkeypatch.setenv("BAYLIME_MODEL", "toys:small_classifier")
+    for role in ("detector", "segmenter", "embedder"):
+        monkeypatch.setenv(f"BAYLIME_{role.upper()}", f"toys:small_{role}")
     monkeypatch.setenv("PYTHONPATH", f"{TESTS}{os.pathsep}{TESTS.parent}")
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]

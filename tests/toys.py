@@ -1,6 +1,7 @@
 """Small planted models whose true explanation is known, and the oracle that finds it."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import torch
@@ -74,6 +75,33 @@ def small_classifier():
     )
     steps = [T.Resize(64), T.CenterCrop(64), T.ToTensor(), T.Normalize([0.5] * 3, [0.1] * 3)]
     return bl.Classifier(net, preprocess=T.Compose(steps), returns="logits")
+
+
+class SmallHead(nn.Module):
+    """The small classifier's map of features, under the head of another kind of model."""
+
+    def __init__(self, task):
+        super().__init__()
+        self.body, self.task = small_classifier().net[:5], task
+
+    def forward(self, x):
+        maps = self.body(x)
+        pooled = maps.mean((2, 3))
+        if self.task == "detection":
+            logits = pooled[:, :6].view(-1, 2, 3) + 4 * torch.eye(2, 3).to(x)
+            return {"logits": logits, "pred_boxes": pooled[:, 8:].view(-1, 2, 4).sigmoid()}
+        return {"out": 4 * maps[:, :2] - maps[:, 2:3]} if self.task == "segmentation" else pooled
+
+
+def _small(task, labels=("dog", "cat")):
+    steps = [T.Resize((64, 64)), T.ToTensor(), T.Normalize([0.5] * 3, [0.1] * 3)]
+    net = SmallHead(task).eval()
+    return bl.Classifier(net, preprocess=T.Compose(steps), task=task, labels=labels)
+
+
+small_detector = partial(_small, "detection")
+small_segmenter = partial(_small, "segmentation")
+small_embedder = partial(_small, "embedding", None)
 
 
 def mask_model(function, labels):
