@@ -6,6 +6,7 @@ import pytest
 import torch
 import toys
 from click.testing import CliRunner
+from test_plot_targets import SEEN_BOX, asked
 
 import baylime_torch as bl
 from baylime_torch.cli import main
@@ -291,6 +292,29 @@ def test_the_prior_and_what_it_changed_are_shown(visit, ex, explorer):
     assert re.fullmatch(r"\+(9\d\.\d|10\d) percentage points", page.inner_text("#change"))
     change = fills(page, "#layer-1")
     assert change[15, 0] > change[15, 2] + 150 and change[5, 2] > change[5, 0] + 50
+
+
+@pytest.mark.parametrize(
+    ("case", "said", "factor"),
+    [("box", "the detection score is 0.784", 1), ("pixels", "the mean probability is", 100)],
+)
+def test_the_box_or_mask_is_outlined_and_its_quantity_named(visit, case, said, factor):
+    ex = asked(case)
+    page = visit(ex.explore().html)
+    assert said in page.inner_text("main")
+    assert_shows(page, ex, factor)
+    corners = """p => { const b = p.getBBox(), side = p.ownerSVGElement.viewBox.baseVal.width;
+        return [b.x, b.y, b.x + b.width, b.y + b.height].map(v => 64 * v / side); }"""
+    for picture in ("#photo", "#map"):
+        assert page.eval_on_selector(f"{picture} .marked", corners) == pytest.approx(SEEN_BOX)
+
+
+def test_both_classes_and_the_other_image_are_shown(visit):
+    key = visit(asked("contrast").explore().html).inner_text(".key")
+    assert re.match(r"speaks for Staffordshire bullterrier\s+speaks for American", key)
+    page = visit(asked("similarity").explore().html)
+    assert page.eval_on_selector("#other", "image => image.naturalWidth") == 64
+    assert "the cosine is" in page.inner_text("main")
 
 
 def test_the_command_writes_the_same_page_and_spares_the_explanation(ex, explorer, tmp_path):

@@ -40,17 +40,15 @@ class Drawable(ABC):
     def _in_log_odds(self) -> Finding:
         """Return the fit of the same samples' log-odds."""
 
-    def _scene(self, views: Collection[str] = (), log_odds: bool = False) -> Scene:
+    def _scene(self, views: Collection[str] | None = None, log_odds: bool = False) -> Scene:
         """Return the scene with the refits that these views need, and no others."""
         scene = self.scene()
-        if "change" in views:
+        if "change" in (views or ()):
             scene = replace(scene, without_prior=self._without_prior())
-        if (
-            log_odds
-            and scene.finding.negligible
-            and (refit := self._in_log_odds()).ranked[0].weight
-        ):
-            scene = replace(scene, finding=replace(scene.finding, log_odds=refit))
+        finding = scene.finding
+        wanted = log_odds and finding.output == "probability" and finding.negligible
+        if wanted and (refit := self._in_log_odds()).ranked[0].weight:
+            scene = replace(scene, finding=replace(finding, log_odds=refit))
         return scene
 
     @on_cpu()
@@ -58,7 +56,7 @@ class Drawable(ABC):
         self,
         path: PathLike | None = None,
         *,
-        views: Sequence[str] = ("photo", "weights", "bars"),
+        views: Sequence[str] | None = None,
         title: str | None = None,
         cmap: "str | Colormap | None" = None,
         top: int = 8,
@@ -72,7 +70,8 @@ class Drawable(ABC):
 
         Args:
             path: Where to save it; the suffix gives the format.
-            views: The panels from left to right, each as `draw` names it.
+            views: The panels from left to right, each as `draw` names it. By default "photo",
+                "weights" and "bars", with "other" for the similarity to an image.
             title: In place of the heading; "" for none.
             cmap, top, limit: As in `draw`.
             show: Open a window, from a script.
@@ -99,9 +98,10 @@ class Drawable(ABC):
         """Draw one panel on your own axes, and return them.
 
         Args:
-            ax: Matplotlib axes. A picture's coordinates on them are its pixels.
+            ax: Matplotlib axes. A picture's coordinates on them are its pixels. A target's box or
+                mask is outlined on it.
             view: "photo", "weights", "top" (the top positive segments alone), "bars", "prior",
-                or "change" (what the prior changed).
+                "change" (what the prior changed), or "other" (the image that a similarity is to).
             title: In place of the panel's own; "" for none.
             cmap: A Matplotlib colour map or its name. Its middle is zero.
             top: How many segments are kept, numbered or given a bar.
@@ -147,8 +147,7 @@ class Drawable(ABC):
     def _repr_png_(self) -> bytes:
         from ..views import figures, grid, plot
 
-        scene, views = self._scene(log_odds=True), ("photo", "weights", "bars")
-        return figures.encode(grid.draw_one(scene, views, plot.Look(8), None))
+        return figures.encode(grid.draw_one(self._scene(log_odds=True), None, plot.Look(8), None))
 
 
 @on_cpu()
@@ -157,7 +156,7 @@ def plot_together(
     path: PathLike | None = None,
     *,
     names: Sequence[str] | None = None,
-    views: Sequence[str] = ("weights",),
+    views: Sequence[str] | None = None,
     columns: int | None = None,
     shared: bool = True,
     title: str | None = None,
@@ -171,7 +170,8 @@ def plot_together(
     Args:
         explanations: In reading order.
         names: One for each, written over its panels.
-        views: The panels of each, as `Explanation.draw` names them.
+        views: The panels of each, as `Explanation.draw` names them. By default "weights", with
+            "other" for the similarity to an image.
         columns: How many explanations stand side by side.
         shared: Put all on one colour scale. Otherwise each has its own.
         path, title, cmap, top, limit, show: As in `Explanation.plot`.

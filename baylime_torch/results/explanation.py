@@ -19,12 +19,12 @@ from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
 from ..bayes.samples import kernel_weights
 from ..bayes.stopping import Tolerance
-from ..games.targets import taken_apart
 from ..image.frame import known
 from ..models.readout import Readout
 from ..priors.maps import PriorLike, resolve_prior
 from ..views.values import Finding, Scene
-from . import storage
+from ..views.wording import UNITS
+from . import asked, storage
 from .drawable import Drawable
 from .record import Record, geometry_of
 from .refits import fit_sliders
@@ -153,13 +153,23 @@ class Explanation(Record, Weighted, Drawable):
     def scene(self) -> Scene:
         """Return the plain values that figures and pages are drawn from."""
         made, names = self.settings, {at: str(at) for at in self.segment_labels.tolist()}
-        quantity = "value" if made.output == "value" else "probability"
-        asked = self.label, made.output, quantity, self.prediction, made.n_samples, self.posterior
-        notes = str(Readout(made.task, made.returns)), *made.notes
-        moved = float((self.samples.outputs - self.prediction).abs().max())
-        ranked = self.top(len(names))
-        finding = Finding(*asked, ranked, names, "segment", made.stopped, notes, moved)
-        return Scene(finding, self.photo.numpy(), self.partition.index.numpy(), self.prior)
+        finding = Finding(
+            label=self.label,
+            output=made.output,
+            quantity=asked.quantity_of(self),
+            prediction=self.prediction,
+            n_samples=made.n_samples,
+            posterior=self.posterior,
+            ranked=self.top(len(names)),
+            names=names,
+            noun="segment",
+            stopped=made.stopped,
+            notes=(str(Readout(made.task, made.returns)), *made.notes),
+            moved=float((self.samples.outputs - self.prediction).abs().max()),
+            sides=asked.sides_of(self),
+        )
+        pictures = self.photo.numpy(), self.partition.index.numpy()
+        return Scene(finding, *pictures, self.prior, asked.marked_in(self), asked.other_of(self))
 
     def _without_prior(self) -> Posterior | None:
         if self.prior is None:
@@ -209,7 +219,7 @@ class Explanation(Record, Weighted, Drawable):
         ]
         names = "label", "prediction", "intercept", "r2", "trust", "model_calls"
         values = {name: getattr(self, name) for name in names}
-        values["target"] = taken_apart(self.target, self.label)[0]
+        values |= {"target": asked.plain_target(self), "quantity": UNITS[asked.quantity_of(self)]}
         text = json.dumps(values | {"settings": asdict(self.settings), "segments": rows})
         return json.loads(text, parse_constant=lambda _: None)  # strict JSON has no NaN
 

@@ -26,7 +26,8 @@ def at_original_size(scene: Scene, frame: Frame, original: Any) -> Scene:
             f"original has the size {photo.shape[:-1]}, but the image that was explained had "
             f"{frame.original_size}. Give that image, or True."
         )
-    return replace(scene, photo=photo, index=index)
+    marked = None if scene.marked is None else frame.to_original(scene.marked).numpy()
+    return replace(scene, photo=photo, index=index, marked=marked)
 
 
 def _enlarged(photo: NDArray[Any], frame: Frame) -> NDArray[Any]:

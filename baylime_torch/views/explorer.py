@@ -12,11 +12,12 @@ from ..base.files import PathLike
 from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
 from .heat import Layer, each_prior, layer_of
-from .outlines import drawing
+from .outlines import data_url, drawing
 from .pages import render, write_page
 from .pictures import cuts_of
 from .style import COLOURMAP, FADE
 from .values import Scene, Sliders
+from .wording import UNITS, meaning, photo_title
 
 _SLICES = 16  # of a volume
 
@@ -44,7 +45,8 @@ def explore(scene: Scene, sliders: Sliders, made: dict[str, Any], name: str | No
     finding, prior = scene.finding, sliders.priors["as saved"]
     layers = _layers(scene)
     data = {
-        "output": finding.output,
+        "output": finding.unit,
+        "quantity": "predicted value" if finding.unit == "value" else UNITS[finding.unit],
         "labels": list(finding.names.values()),
         "steps": [
             [f"{count:,}" for count in sliders.counts],
@@ -74,6 +76,9 @@ def explore(scene: Scene, sliders: Sliders, made: dict[str, Any], name: str | No
         finding=finding,
         made=made,
         name=name,
+        meaning=meaning(finding),
+        photo_title=photo_title(finding),
+        other=None if scene.other is None else data_url(scene.other),
         layers=layers,
         maps=prior.names if isinstance(prior, Shapes) else (),
         given=isinstance(prior, Prior),
@@ -83,7 +88,7 @@ def explore(scene: Scene, sliders: Sliders, made: dict[str, Any], name: str | No
 
 def _layers(scene: Scene) -> list[tuple[Layer, str]]:
     """Return the further heat maps, each with the output that it is about."""
-    layers, output = [], scene.finding.output
+    layers, output = [], scene.finding.unit
     if refit := scene.finding.log_odds:
         layer = layer_of(replace(scene, finding=refit), "weights")
         layers.append((replace(layer, title="The same samples in log-odds"), refit.output))

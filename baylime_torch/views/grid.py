@@ -17,7 +17,7 @@ from .heat import each_prior, layer_of
 from .pictures import cuts_of, scale_limit
 from .plot import VIEWS, Look, draw_panel, draw_scale
 from .values import Scene
-from .wording import fit_line, headline, short, smallness
+from .wording import fit_line, headline, meaning, short, smallness
 
 _GAP, _LINE, _TITLE, _FOOT = 0.14, 0.21, 0.3, 0.78  # inches
 _BAR_LABELS = 0.7
@@ -50,18 +50,21 @@ class _Sheet:
             x += size[0] + _GAP
 
 
-def draw_one(scene: Scene, views: Sequence[str], look: Look, title: str | None) -> NotebookFigure:
+def draw_one(
+    scene: Scene, views: Sequence[str] | None, look: Look, title: str | None
+) -> NotebookFigure:
     """Return a row of views under a heading. A volume gets a row for a slice along each axis."""
     finding, cuts = scene.finding, cuts_of(scene)
+    if views is None:
+        views = ["photo", *_other(scene), "weights", "bars"]
     panels = list(_panels(scene, views, look))
     size = _panel_size([scene.index[cuts[0]].shape], 3.2, views)
     width = _GAP + _row_width(panels, size)
-    lines = [fit_line(finding)] * (title is None) + [smallness(finding)]
+    lines = [fit_line(finding), meaning(finding)] * (title is None) + [smallness(finding)]
     lines = [part for line in lines for part in textwrap.wrap(line, int(12.5 * width))]
     heading = textwrap.wrap(headline(finding) if title is None else title, int(8.5 * width))
     top = _GAP / 2 + _TITLE * len(heading) + _LINE * len(lines)
-    scales = any(view not in ("photo", "top") for view in views)
-    height = _TITLE + size[1] + (_FOOT if scales else _GAP) + _LINE * (len(cuts) > 1)
+    height = _TITLE + size[1] + _foot([scene], views) + _LINE * (len(cuts) > 1)
     sheet = _Sheet(width, top + height * len(cuts))
     sheet.text(_GAP, 0.1, "\n".join(heading), size=13, weight="bold")
     sheet.text(_GAP, 0.1 + _TITLE * len(heading), "\n".join(lines), color="0.3", linespacing=1.4)
@@ -75,7 +78,7 @@ def draw_one(scene: Scene, views: Sequence[str], look: Look, title: str | None) 
 
 def draw_many(
     scenes: Sequence[Scene],
-    views: Sequence[str],
+    views: Sequence[str] | None,
     look: Look,
     title: str | None,
     names: Sequence[str] | None,
@@ -84,7 +87,7 @@ def draw_many(
 ) -> NotebookFigure:
     """Return a grid with a named cell of views for each scene, perhaps on a `shared` scale."""
     count = limits.whole_number("The number of explanations", len(scenes), 1, _MOST_TOGETHER)
-    if shared and len({scene.finding.output for scene in scenes}) > 1:
+    if shared and len({scene.finding.unit for scene in scenes}) > 1:
         raise ValueError(
             "The explanations have different outputs. Refit them, or give shared=False."
         )
@@ -93,7 +96,12 @@ def draw_many(
     largest = max(scenes, key=lambda scene: abs(scene.finding.ranked[0].weight))
     if shared:
         look = replace(look, limit=look.limit or scale_limit(largest.finding), scale=False)
-    cells = [list(_panels(scene, views, look, titled=len(views) > 1)) for scene in scenes]
+    titled = views is not None and len(views) > 1
+    cells = [
+        list(_panels(s, ["weights", *_other(s)] if views is None else views, look, titled))
+        for s in scenes
+    ]
+    views = views or ["weights"]
     cuts = [cuts_of(scene)[0] for scene in scenes]
     size = _panel_size(
         [s.index[cut].shape for s, cut in zip(scenes, cuts, strict=True)], 2.6, views
@@ -104,9 +112,9 @@ def draw_many(
     columns = min(limits.whole_number("columns", columns, 1, _MOST_TOGETHER), count)
     rows = math.ceil(count / columns)
 
-    above = _LINE * (1 + (names is not None) + (len(views) > 1))
-    own_scales = not shared and any(view not in ("photo", "top") for view in views)
-    down = above + size[1] + (_FOOT + 0.05 if own_scales else 0.6 if "bars" in views else _GAP)
+    above = _LINE * (1 + (names is not None) + titled)
+    foot = (0.6 if "bars" in views else _GAP) if shared else _foot(scenes, views) + 0.05
+    down = above + size[1] + foot
     top = 0.1 + (_TITLE + 0.05) * bool(title)
     scale = shared and bool({"weights", "change"} & set(views))
     sheet = _Sheet(_GAP + across * columns, top + down * rows + 0.65 * scale)
@@ -125,7 +133,8 @@ def draw_many(
             axes.set_xlim(min(ends), max(ends))
     if scale:
         axes = sheet.axes(sheet.width / 2 - 1.05, top + down * rows - 0.03, 2.1, 0.13)
-        draw_scale(axes, layer_of(largest, "weights", look.limit), look.colours)
+        layer = replace(layer_of(largest, "weights", look.limit), sides=())  # they differ by cell
+        draw_scale(axes, layer, look.colours)
     return sheet.figure
 
 
@@ -149,6 +158,17 @@ def _panels(scene: Scene, views: Sequence[str], look: Look, titled: bool = True)
             yield refit, view, replace(look, limit=None), own
         else:
             yield scene, view, look, title
+
+
+def _other(scene: Scene) -> list[str]:
+    return [] if scene.other is None else ["other"]
+
+
+def _foot(scenes: Sequence[Scene], views: Sequence[str]) -> float:
+    """Return the inches that the panels' own scales need under them."""
+    if set(views) <= {"photo", "top", "other"}:
+        return _GAP
+    return _FOOT + 0.15 * any(scene.finding.sides for scene in scenes)
 
 
 def _panel_size(shapes: list[tuple], side: float, views: Sequence[str]) -> tuple[float, float]:

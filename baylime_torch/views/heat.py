@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.colors import Colormap
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter, ImageOps
+from scipy import ndimage
 
 from ..bayes.prior import Shapes
 from .pictures import scale_limit
@@ -27,17 +28,19 @@ class Layer:
     caption: str  # of the scale
     certain: NDArray[Any] | None = None  # whose sign is known; None where there are no intervals
     unitless: bool = False
+    sides: tuple[str, ...] = ()  # the classes that positive and negative values speak for
 
 
 def layer_of(scene: Scene, view: str, limit: float | None = None) -> Layer:
     """Return what the view "weights", "prior" or "change" paints."""
     finding, prior = scene.finding, scene.prior
-    fit, unit, limit = finding.posterior, UNITS[finding.output], limit or scale_limit(finding)
+    fit, unit, limit = finding.posterior, UNITS[finding.unit], limit or scale_limit(finding)
     if view == "weights":
         low, high = fit.interval()
         certain = ((low > 0) | (high < 0)).numpy()
         caption = f"weight, in {unit}" + "; all are negligible" * finding.negligible
-        return Layer("Weight of each segment", fit.mean.numpy(), limit, caption, certain)
+        title = "Weight of each segment"
+        return Layer(title, fit.mean.numpy(), limit, caption, certain, sides=finding.sides)
     if prior is None:
         raise ValueError(
             f"The view {view!r} shows a prior, and this explanation has none. Leave the view out, "
@@ -87,7 +90,7 @@ def painted(scene: Scene, layer: Layer, cmap: Colormap = COLOURMAP) -> NDArray[A
         edge = _edges(index) & layer.certain[index]
         result[edge] = (_colours(cmap, 1.6 * level) * (1 - 0.2 * cover[:, None]))[index[edge]]
     result[index < 0] = 0.62 * pale[index < 0, None]
-    return result.clip(0, 1)
+    return outlined(scene, result.clip(0, 1))
 
 
 def top_alone(scene: Scene, top: int) -> NDArray[Any]:
@@ -97,7 +100,18 @@ def top_alone(scene: Scene, top: int) -> NDArray[Any]:
         kept[..., None], scene.photo / np.float32(255), shades(scene.photo)[0][..., None]
     )
     result[_edges(kept)] = 0.1
-    return result
+    return outlined(scene, result)
+
+
+def outlined(scene: Scene, picture: NDArray[Any]) -> NDArray[Any]:
+    """Return RGB from 0 to 1 with the target's box or mask drawn in black, edged with white."""
+    if scene.marked is None:
+        return picture
+    span = 2 * max(1, round(max(scene.marked.shape) / 180)) + 1
+    inner = ndimage.minimum_filter(scene.marked, span, mode="constant")
+    picture = np.where((ndimage.maximum_filter(scene.marked, span) & ~inner)[..., None], 1, picture)
+    picture[scene.marked & ~inner] = 0
+    return picture
 
 
 def shades(photo: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -23,6 +23,7 @@ def drawing(scene: Scene, cut: tuple) -> dict[str, Any]:
     Returns:
         `photo` and its `pale` grey copy as data URLs; the drawing's `width` and `height`, in half
         pixels so that every coordinate is whole; `outside`, the path around what is in no segment;
+        `marked`, that around a target's box or mask;
         and `regions`: for each segment its position, path, a place for its number, and area.
     """
     side = max(scene.index[cut].shape)
@@ -38,18 +39,21 @@ def drawing(scene: Scene, cut: tuple) -> dict[str, Any]:
             place = 2 * (left + x) + 1, 2 * (top + y) + 1
             regions.append([position, _path(inside, top, left), *place, int(inside.sum())])
     return {
-        "photo": _data_url(shown.photo),
-        "pale": _data_url((255 * shades(shown.photo)[0]).astype(np.uint8)),
+        "photo": data_url(shown.photo),
+        "pale": data_url((255 * shades(shown.photo)[0]).astype(np.uint8)),
         "width": 2 * width,
         "height": 2 * height,
         "outside": _path(index < 0, 0, 0),
+        "marked": "" if shown.marked is None else _path(shown.marked, 0, 0),
         "regions": regions,
     }
 
 
-def _data_url(pixels: NDArray[np.uint8]) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=92, subsampling=0)
+def data_url(pixels: NDArray[np.uint8]) -> str:
+    """Return a picture as a JPEG in a URL, made smaller if it is large."""
+    buffer, image = io.BytesIO(), Image.fromarray(pixels)
+    image.thumbnail((_LARGEST, _LARGEST))
+    image.save(buffer, "JPEG", quality=92, subsampling=0)
     return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 

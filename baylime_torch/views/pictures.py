@@ -1,6 +1,7 @@
 """Cutting and scaling a scene, for figures, pages and cards alike."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,8 +32,12 @@ def scaled(scene: Scene, cut: tuple, side: int | None = None) -> Scene:
     height, width = (max(1, round(n * side / max(index.shape))) for n in index.shape)
     resample = Image.Resampling.NEAREST if max(index.shape) < 100 else Image.Resampling.LANCZOS
     picture = Image.fromarray(np.ascontiguousarray(photo)).resize((width, height), resample)
-    labels = Image.fromarray(index).resize(picture.size, Image.Resampling.NEAREST)
-    return replace(scene, photo=np.asarray(picture), index=np.asarray(labels))
+
+    def resized(values: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(Image.fromarray(values).resize(picture.size, Image.Resampling.NEAREST))
+
+    marked = None if scene.marked is None else resized(scene.marked[cut])
+    return replace(scene, photo=np.asarray(picture), index=resized(index), marked=marked)
 
 
 def deepest_point(inside: NDArray[np.bool_]) -> tuple[int, int]:

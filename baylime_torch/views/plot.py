@@ -13,14 +13,14 @@ from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 from numpy.typing import NDArray
 
 from ..base import limits
-from .heat import Layer, layer_of, painted, top_alone
+from .heat import Layer, layer_of, outlined, painted, top_alone
 from .heat import overlay as overlay
 from .pictures import deepest_point, scaled
 from .style import COLOURMAP, FADE, draw_bars
 from .values import Finding, Scene
-from .wording import UNITS, top_names
+from .wording import UNITS, photo_title, short, top_names
 
-PICTURES = ("photo", "weights", "top", "prior", "change")
+PICTURES = ("photo", "weights", "top", "prior", "change", "other")
 VIEWS = (*PICTURES, "bars")
 _SIDE = 672  # pixels along the longer side of a panel, at least
 
@@ -49,13 +49,24 @@ class Look:
 def picture(scene: Scene, view: str, look: Look) -> NDArray[np.uint8]:
     """Return a view of a flat scene as (H, W, 3) bytes."""
     limits.one_of("view", view, PICTURES)
+    if view == "other":
+        return _other(scene).copy()
     if view == "photo":
-        return scene.photo.copy()
-    if view == "top":
+        values = outlined(scene, scene.photo / np.float32(255))
+    elif view == "top":
         values = top_alone(scene, look.top)
     else:
         values = painted(scene, layer_of(scene, view, look.limit), look.colours)
     return (255 * values + 0.5).astype(np.uint8)
+
+
+def _other(scene: Scene) -> NDArray[np.uint8]:
+    if scene.other is None:
+        raise ValueError(
+            "The view 'other' shows the image of a SimilarTo target, and this explanation has "
+            "none. Leave the view out."
+        )
+    return scene.other
 
 
 def draw_panel(
@@ -65,13 +76,17 @@ def draw_panel(
     limits.one_of("view", view, VIEWS)
     if view == "bars":
         own = _draw_bars(axes, scene.finding, look)
+    elif view == "other":
+        axes.imshow(_other(scene))
+        axes.set_axis_off()
+        own = "The other image"
     else:
         own = _draw_picture(axes, scene, cut, view, look)
     axes.set_title(own if title is None else title, size="medium", y=1, parse_math=False)
 
 
 def _draw_bars(axes: Axes, finding: Finding, look: Look) -> str:
-    weights, caption = finding.ranked[: look.top], f"weight, in {UNITS[finding.output]}"
+    weights, caption = finding.ranked[: look.top], f"weight, in {UNITS[finding.unit]}"
     reach = look.limit or finding.smallest_scale
     draw_bars(axes, weights, top_names(finding, look.top), caption, look.colours, reach)
     axes.set_ylabel("segment")
@@ -84,7 +99,7 @@ def _draw_picture(axes: Axes, scene: Scene, cut: tuple, view: str, look: Look) -
     axes.imshow(picture(shown, view, look), extent=(-0.5, width - 0.5, height - 0.5, -0.5))
     axes.set_axis_off()
     if view == "photo":
-        return "What the model saw"
+        return photo_title(scene.finding)
     finding = scene.finding
     top = (finding.positive if view == "top" else finding.ranked)[: look.top]
     if look.numbers and view in ("weights", "top"):
@@ -111,11 +126,15 @@ def draw_scale(axes: Axes, layer: Layer, cmap: Colormap) -> None:
     low, high = ("≤ ", "≥ ") if np.abs(layer.values).max() > limit else ("", "")
     size = "" if layer.unitless else f"{limit:.2g}" if limit < 10 else f"{limit:,.0f}"
     axes.set_xticks([-limit, 0, limit], [f"{low}−{size}", "0", f"{high}+{size}"])
+    for x, name, edge in zip((1, 0), layer.sides, ("right", "left"), strict=False):
+        place: dict[str, Any] = {"xy": (x, 0), "xycoords": "axes fraction", "xytext": (0, -15)}
+        words: dict[str, Any] = {"ha": edge, "va": "top", "size": "small", "parse_math": False}
+        axes.annotate(f"for {short(name, 12)}", textcoords="offset points", **place, **words)
     axes.set_yticks([])
     axes.tick_params(length=2, pad=2, labelsize="small")
     axes.spines[:].set(linewidth=0.4, color="0.5")
     faded = "" if layer.certain is None else "\nlower strip: where the sign is uncertain"
-    axes.set_xlabel(layer.caption + faded, size="small", labelpad=2)
+    axes.set_xlabel(layer.caption + faded, size="small", labelpad=13 if layer.sides else 2)
 
 
 def _draw_numbers(

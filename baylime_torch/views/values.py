@@ -11,9 +11,11 @@ from ..bayes.posterior import Posterior, Weight
 from ..bayes.prior import Prior, Shapes
 
 Position = tuple[int, int, int]
-NEGLIGIBLE = 0.02  # of a probability
 # Five percentage points, and the log-odds that they are worth at a probability of one half.
-_SMALLEST_SCALES = {"probability": 0.05, "log_odds": 0.2}
+# A cosine gets less, since hiding segments moves it over a small part of its range.
+_SMALLEST_SCALES = dict.fromkeys(("probability", "detection", "pixels"), 0.05)
+_SMALLEST_SCALES |= {"log_odds": 0.2, "similarity": 0.01}
+_NEGLIGIBLE = 0.4  # of the smallest scale
 _USUAL_COUNT = 64  # of segments
 
 
@@ -23,7 +25,7 @@ class Finding:
 
     label: str
     output: str  # what the weights explain
-    quantity: str  # what the prediction is
+    quantity: str  # what the prediction is, as a key of `wording.UNITS`
     prediction: float
     n_samples: int
     posterior: Posterior
@@ -34,31 +36,37 @@ class Finding:
     notes: tuple[str, ...] = ()  # how the output was read, and what was given up
     moved: float = math.inf  # the farthest that a mask took the prediction
     log_odds: "Finding | None" = None  # the refit that is shown beside negligible weights
+    sides: tuple[str, ...] = ()  # the two classes of a contrast
+
+    @property
+    def unit(self) -> str:
+        """What the weights are changes of: the output or, if that is a value, the quantity."""
+        return self.quantity if self.output == "value" else self.output
 
     @property
     def unmoved(self) -> bool:
-        """Whether this is a probability that no mask moved by more than a negligible amount."""
-        return self.output == "probability" and self.moved < NEGLIGIBLE
-
-    @property
-    def _share(self) -> float:
-        """Many small segments share the effect of a usual one, so less counts as negligible."""
-        return 1 if self.unmoved else min(1, _USUAL_COUNT / len(self.ranked))
-
-    @property
-    def negligible_below(self) -> float:
-        """The size under which a probability's weight is too small to matter."""
-        return NEGLIGIBLE * self._share
-
-    @property
-    def negligible(self) -> bool:
-        """Whether these are weights of a probability, and all too small to matter."""
-        return self.output == "probability" and abs(self.ranked[0].weight) < self.negligible_below
+        """Whether no mask moved the output by more than a negligible amount."""
+        usual = _SMALLEST_SCALES.get(self.unit, 0)
+        return self.unit != "log_odds" and self.moved < _NEGLIGIBLE * usual
 
     @property
     def smallest_scale(self) -> float:
-        """How far a scale must reach for negligible weights to look small on it."""
-        return _SMALLEST_SCALES.get(self.output, 0) * self._share
+        """How far a scale must reach for negligible weights to look small on it.
+
+        Many small segments share the effect of a usual one, so theirs may be shorter.
+        """
+        share = 1 if self.unmoved else min(1, _USUAL_COUNT / len(self.ranked))
+        return _SMALLEST_SCALES.get(self.unit, 0) * share
+
+    @property
+    def negligible_below(self) -> float:
+        """The size under which a weight is too small to matter."""
+        return _NEGLIGIBLE * self.smallest_scale
+
+    @property
+    def negligible(self) -> bool:
+        """Whether the output has a fixed range, and all weights are too small a part of it."""
+        return self.unit != "log_odds" and abs(self.ranked[0].weight) < self.negligible_below
 
     @property
     def positive(self) -> list[Weight]:
@@ -79,6 +87,8 @@ class Scene:
     photo: NDArray[Any]
     index: NDArray[Any]
     prior: Prior | Shapes | None = None
+    marked: NDArray[Any] | None = None  # the pixels of a target's box or mask
+    other: NDArray[Any] | None = None  # the photo that a similarity is to
     without_prior: Posterior | None = None
 
 

@@ -5,7 +5,20 @@ from collections import Counter
 
 from .values import Finding
 
-UNITS = {"probability": "probability", "log_odds": "log-odds", "value": "value", "vote": "vote"}
+UNITS = {
+    "probability": "probability",
+    "log_odds": "log-odds",
+    "value": "value",
+    "vote": "vote",
+    "detection": "detection score",
+    "pixels": "mean probability",
+    "similarity": "cosine",
+}
+_MEANINGS = {
+    "detection": "The detection score is the largest confidence × overlap (IoU) with the box.",
+    "pixels": "The mean probability is that of the class, over the pixels of the mask.",
+    "similarity": "The cosine compares the two embeddings, and is 1 where they point the same way.",
+}
 _STOPS = {
     "top_settled": "; stopped as the top segments settled",
     "tolerance": "; stopped at the tolerance",
@@ -29,21 +42,43 @@ def top_names(finding: Finding, top: int) -> list[str]:
 def headline(finding: Finding, most: int = 100) -> str:
     """Return what was explained, and the model's prediction for it, in at most so many letters."""
     sure = finding.quantity == "probability" and finding.prediction > 0.9995
-    answer = f"{UNITS[finding.quantity]} {'> 0.999' if sure else format(finding.prediction, '.3g')}"
-    if most < 48:
-        answer = answer.removeprefix("probability ")
-    name = "class " * finding.label.isdecimal() + finding.label
-    return f"{short(name, most - len(answer) - 2)}: {answer}"
+    answer = "> 0.999" if sure else format(finding.prediction, ".3g")
+    if most >= 48:
+        answer = f"{UNITS[finding.quantity]} {answer}"
+    name, room = "class " * finding.label.isdecimal() + finding.label, most - len(answer) - 2
+    if len(name) > room and finding.sides:
+        first = short(finding.sides[0], max(room // 2, room - len(finding.sides[1])) - 3)
+        name = f"{first} vs {finding.sides[1]}"
+    elif len(name) > room and finding.quantity == "probability":
+        name = name.split(",")[0]  # the rest are synonyms
+    return f"{short(name, room)}: {answer}"
+
+
+def meaning(finding: Finding) -> str:
+    """Return what the prediction measures, unless its name says that."""
+    if finding.sides:
+        a, b = map(short, finding.sides)
+        return (
+            f"The probability is that of {a}, if the answer must be one of the two. Positive "
+            f"weights speak for {a}, and negative ones for {b}."
+        )
+    return _MEANINGS.get(finding.quantity, "")
+
+
+def photo_title(finding: Finding) -> str:
+    """Return the title of the photo, which names what is outlined on it."""
+    marks = {"detection": ", and the box", "pixels": ", and the mask"}
+    return "What the model saw" + marks.get(finding.quantity, "")
 
 
 def smallness(finding: Finding) -> str:
     """Return a warning if the weights are negligible, and otherwise nothing."""
     if not finding.negligible or math.isinf(finding.moved):
         return ""
+    bound, unit = f"{finding.negligible_below:.2g}", UNITS[finding.unit]
     if finding.unmoved:
-        return f"No mask moves the probability by more than {finding.moved:.2g}."
-    bound = f"{finding.negligible_below:.2g}"
-    return f"Every weight is under {bound}: on average, no segment moves the probability much."
+        return f"No mask moves the {unit} by more than {finding.moved:.2g}."
+    return f"Every weight is under {bound}: on average, no segment moves the {unit} much."
 
 
 def fit_line(finding: Finding) -> str:
@@ -59,7 +94,8 @@ def fit_line(finding: Finding) -> str:
 
 def summary(finding: Finding, top: int = 5) -> str:
     """Return the headline, the fit and a table of the largest weights."""
-    lines = [headline(finding), fit_line(finding), *_table(finding, top), smallness(finding)]
+    lines = [headline(finding), fit_line(finding), *_table(finding, top)]
+    lines += [meaning(finding), smallness(finding)]
     if refit := finding.log_odds:
         lines += ['The same samples in log-odds, by refit(output="log_odds"):', *_table(refit, top)]
     return "\n".join(filter(None, [*lines, *finding.notes]))

@@ -4,12 +4,18 @@ const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 const sliders = ["samples", "width", "prior"].map($);
 const savedFit = data.fits[data.saved];
+const { quantity } = data;
+const POINTS = { factor: 100, unit: " percentage points", scale: "percentage points" };
+const plain = (scale) => ({ factor: 1, unit: "", scale });
 const UNITS = {
-  probability: { factor: 100, quantity: "probability", unit: " percentage points", scale: "percentage points" },
-  log_odds: { factor: 1, quantity: "log-odds", unit: "", scale: "log-odds" },
-  value: { factor: 1, quantity: "predicted value", unit: "", scale: "the value’s units" },
+  probability: POINTS,
+  pixels: POINTS,
+  log_odds: plain("log-odds"),
+  value: plain("the value’s units"),
+  detection: plain(quantity),
+  similarity: plain(quantity),
 };
-const { quantity, unit } = UNITS[data.output];
+const { unit } = UNITS[data.output];
 const NUMBERED = 5;
 
 let fit, order, rows; // the fit on show, its segments by size, and each one's bar
@@ -30,7 +36,7 @@ function signed(value, output = data.output) {
   const decimals = Math.max(0, 2 - Math.floor(Math.log10(size)));
   // Only a value's units can make a tiny number matter.
   const extreme = output === "value" && (size < 1e-3 || size >= 1e6);
-  const digits = extreme ? size.toExponential(2) : size.toFixed(Math.min(decimals, output === "value" ? 5 : 3));
+  const digits = extreme ? size.toExponential(2) : size.toFixed(Math.min(decimals, output === "value" ? 5 : output === "similarity" ? 4 : 3));
   return (value < 0 ? "−" : "+") + digits;
 }
 
@@ -52,7 +58,7 @@ const colour = (level) => data.palette[Math.round(((1 + Math.max(-1, Math.min(1,
 
 // The photo, or with a layer its heat map, painted as views/heat.py paints it.
 function drawPicture(svg, layer) {
-  const { photo, pale, width, height, outside, regions } = data.pictures[picture];
+  const { photo, pale, width, height, outside, marked, regions } = data.pictures[picture];
   svg.replaceChildren();
   svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
   add(svg, "image", { href: layer ? pale : photo, width, height });
@@ -66,6 +72,7 @@ function drawPicture(svg, layer) {
     add(veils, "path", { d, opacity: 0.55 * Math.min(1, 2.5 * Math.abs(level)) });
   }
   add(colours, "path", { d: outside, class: "outside" });
+  for (const _ of ["light", "dark"]) add(svg, "path", { d: marked, class: "marked" });
   for (const _ of ["dark", "light"]) add(svg, "path", { class: "chosen" });
   if (!layer) return;
   const { limit, output } = layer;
