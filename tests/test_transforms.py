@@ -186,3 +186,13 @@ def test_a_preprocessor_can_be_pickled_after_use():
 def test_a_transform_for_larger_units_is_refused(preprocess, takes):
     with pytest.raises(ValueError, match="expects larger values"):
         prepared(preprocess, PICTURE, takes=takes)
+
+
+@pytest.mark.parametrize("first", [T.ToPILImage(), v2.ToDtype(torch.float32, scale=True), None])
+@pytest.mark.parametrize("image", [PIXELS * 1.0, PIXELS.astype(int), BYTES.float(), BYTES.short()])
+def test_a_librarys_steps_get_whole_numbers_to_255_as_a_photo(first, image):
+    rest = [T.ToTensor()] if isinstance(first, T.ToPILImage) else []
+    steps = T.Compose([*filter(None, [first]), *rest, NORMALISE])
+    torch.testing.assert_close(prepared(steps, image).input, NORMALISE(X))
+    with pytest.raises(ValueError, match="255"):
+        prepared(steps, image * 1.5)

@@ -52,6 +52,12 @@ def argument_for(image: Any, pixels: Tensor, takes: str, steps: Steps) -> Argume
     declared, takes = takes != "auto", steps.takes if takes == "auto" else takes
     decoded, is_tensor = isinstance(image, Image.Image), isinstance(image, Tensor)
     device = steps.device or (image.device if is_tensor else None)
+    if steps.for_photos and not declared and is_picture(pixels) and not decoded:
+        # A library's steps read a float as from 0 to 1, and an integer by the range of its type.
+        photo = as_photo(pixels)
+        if photo.dtype != pixels.dtype or takes == "levels":
+            pixels = photo
+            image = photo if is_tensor else photo.movedim(0, -1).squeeze(-1).numpy()
     if takes == "array":
         return _array(image, pixels)
     if takes == "pil" and pixels.ndim == 3 and len(pixels) == 4 and pixels.dtype == torch.uint8:
@@ -63,10 +69,9 @@ def argument_for(image: Any, pixels: Tensor, takes: str, steps: Steps) -> Argume
     if takes == "levels":
         return _tensor(pixels if steps.for_photos else pixels.float(), device)
     if takes == "tensor":
-        values = as_photo(pixels) if steps.for_photos and not declared else pixels
-        return _tensor(values / 255 if values.dtype == torch.uint8 else values.float(), device)
+        return _tensor(pixels / 255 if pixels.dtype == torch.uint8 else pixels.float(), device)
     if takes == "pil" and (declared or steps.for_photos):
-        return _pil(_eight_bits(pixels))
+        return _pil(_eight_bits(pixels), image if decoded else None)
     if decoded or (pixels.dtype == torch.uint8 and not (is_tensor and takes == "auto")):
         return _pil(pixels, image if decoded else None)
     if takes == "pil" and (is_tensor or not steps.takes_arrays):
@@ -131,6 +136,8 @@ def _pil(pixels: Tensor, decoded: Image.Image | None = None) -> Argument:
     dtype = np.asarray(decoded.crop((0, 0, 1, 1))).dtype if decoded else pixels.numpy().dtype
 
     def form(values: Tensor) -> Image.Image:
+        if decoded and values is pixels:
+            return decoded.copy()
         planes = [Image.fromarray(plane.numpy().astype(dtype)) for plane in values]
         return planes[0] if len(planes) == 1 else Image.merge("RGBA"[: len(planes)], planes)
 
