@@ -192,7 +192,7 @@ class Explanation(Record, Weighted, Drawable):
         made = {name: getattr(self.settings, name) for name in _MADE}
         made["target"] = self.target if isinstance(self.target, int) else self.label
         explorer = explore(
-            self._scene(["change"], log_odds=True),
+            self._scene(log_odds=True),
             fit_sliders(self, self.posterior, self.refit),
             made,
             name,

@@ -43,6 +43,8 @@ class Explorer:
 def explore(scene: Scene, sliders: Sliders, made: dict[str, Any], name: str | None) -> Explorer:
     """Return the page of a scene, with its refits, and the settings that it was `made` with."""
     finding, prior = scene.finding, sliders.priors["as saved"]
+    if prior is not None:  # the slider's first step is the fit without it
+        scene = replace(scene, without_prior=sliders.fits[*sliders.saved[:2], 0])
     layers = _layers(scene)
     data = {
         "output": finding.unit,
