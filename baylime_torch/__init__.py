@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import metrics as metrics
     from .audit.many import explain_many as explain_many
+    from .batch.comparison import compare as compare
+    from .batch.patterns import find_patterns as find_patterns
+    from .batch.report import write_report as write_report
     from .bayes.prior import Prior as Prior
     from .bayes.stopping import Tolerance as Tolerance
     from .bayes.stopping import TopSettled as TopSettled
@@ -41,15 +44,18 @@ _HOMES = {
     "Tolerance": "bayes.stopping",
     "Top": "games.targets",
     "TopSettled": "bayes.stopping",
+    "compare": "batch.comparison",
     "evaluate": "evaluation",
     "explain_many": "audit.many",
     "explain_point": "frontends.points",
     "explain_text": "frontends.texts",
+    "find_patterns": "batch.patterns",
     "find_trigger": "frontends.triggers",
     "load": "results.explanation",
     "load_classifier": "models.zoo",
     "plot_together": "results.drawable",
     "read_image": "image.decode",
+    "write_report": "batch.report",
 }
 __all__ = list(_HOMES)
 

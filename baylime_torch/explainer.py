@@ -19,7 +19,7 @@ from .bayes.stopping import FIRST_COUNT, StoppingRule, next_count
 from .games.designs import paired_masks, random_masks
 from .games.game import Game
 from .games.images import ImageGame, Watch
-from .games.targets import Target, Top
+from .games.targets import Mistake, Target, Top
 from .image.fills import FillLike
 from .image.maps import MapLike
 from .image.masked import MaskedImage
@@ -318,8 +318,15 @@ class BayLime:
         estimator = choose_estimator(self.estimator, prior)
         design = "paired" if estimator == "proxy" else "random"
         masks = _DESIGNS[design](n_samples, len(image.segments), seed)
+        listed = () if isinstance(targets, Top) else targets
+        truth = next((target.truth for target in listed if isinstance(target, Mistake)), None)
         with self.playing(image, targets, seed, masks, watch) as game:
-            priors = [compute_prior(prior, game, at) for at in range(len(game.aims))]
+            # A mistake comes last. It has no prior, which would cost calls.
+            asked = len(listed) - 1 if truth else len(game.aims)
+            priors = [
+                compute_prior(prior if at < asked else None, game, at)
+                for at in range(len(game.aims))
+            ]
             scores = game.scores(masks, progress=self.progress)
             made = partial(
                 Settings,
@@ -344,9 +351,8 @@ class BayLime:
                 output = self.output if readout.has_odds else "value"
                 if output == "probability" and isinstance(aim.target, int):
                     readout.refuse_measurement(self.model, column, aim.target)
-                top = (
-                    int(sight.whole.argmax()) if readout.task in ("multiclass", "binary") else None
-                )
+                top = int(sight.whole.argmax()) if readout.exclusive else None
+                true = truth(sight.names) if truth and readout.exclusive else None
                 record = Record(
                     target=aim.target,
                     label=aim.label,
@@ -359,6 +365,7 @@ class BayLime:
                     model_calls=game.ledger.calls,
                     settings=made(task=readout.task, returns=readout.returns, output=output),
                     predicted_class=None if top is None else Class(top, sight.names[top]),
+                    true_class=None if true is None else Class(true, sight.names[true]),
                 )
                 records.append(record)
             yield game, records

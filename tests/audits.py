@@ -80,11 +80,43 @@ def results(folder):
     return {f.relative_to(folder).with_suffix("").as_posix(): f.read_bytes() for f in files}
 
 
-def summary(folder="out", *options, table="summary.csv"):
-    """The rows of a table of the folder's report, made anew."""
+def summary(folder="out", *options):
+    """The rows of the folder's summary, made anew."""
     assert baylime("report", folder, *options).exit_code == 0
-    with open(Path(folder, "report", table), encoding="utf-8-sig", newline="") as file:
+    return table(Path(folder, "report/summary.csv"))
+
+
+def table(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
+
+
+def cells_audit(folder, red, green, bias=-2, opaque=False, segments="grid:16"):
+    """Save the explanations of 12 pictures, for a model to whose log-odds each cell adds so much.
+
+    All have a green cell at the bottom right, and the first six a red cell that moves. The first
+    two are truly misses, and the others hits.
+    """
+    net = toys.RedDetector()
+    net.conv.weight.data[1], net.conv.bias.data[1] = torch.tensor([-1, 1, -1]).view(3, 1, 1), -0.5
+    net.fc.weight.data[1], net.fc.bias.data[1] = 32 * torch.tensor([red, green]), bias
+    weights = [part.detach().double().numpy() for part in (net.fc.weight[1], net.fc.bias[1])]
+
+    def query(x):
+        x = x.numpy(force=True)
+        shown = (2 * x[:, :2] - x.sum(1, keepdims=True) - 0.5).clip(0).mean((2, 3))
+        return torch.tensor(shown @ weights[0] + weights[1])[:, None] * torch.tensor([0, 1])
+
+    pictures = [toys.tensor(toys.picture(2 * n if n < 6 else -1, seed=n)) for n in range(12)]
+    for picture in pictures:
+        picture[:, 24:, 24:] = torch.tensor([0.0, 1, 0]).view(3, 1, 1)
+    model = bl.Classifier(query if opaque else net, labels=["miss", "hit"], returns="logits")
+    explainer = bl.BayLime(model, prior=None, fill="black", device="cpu", progress=False)
+    labelled = [(picture, int(n > 1)) for n, picture in enumerate(pictures)]
+    for outcome in bl.explain_many(explainer, labelled, segments=segments, n_samples=64):
+        outcome.explanation.save(f"{folder}/{outcome.index:02}.baylime")
+        if outcome.contrast:
+            outcome.contrast.save(f"{folder}/{outcome.index:02}-why.baylime")
 
 
 def written(folder):

@@ -128,7 +128,7 @@ def test_maps_are_files_at_the_size_of_the_photo_and_an_edit_of_one_is_seen():
 
     save_map("region.png", cells() < 12)
     run = CliRunner().invoke(main, command)
-    assert run.exit_code and "another region, label map or prior" in run.stderr
+    assert run.exit_code and "another content in a file" in run.stderr
 
 
 def test_evaluate_scores_each_image_against_its_own_mask():

@@ -1,17 +1,20 @@
-import csv
+import itertools
+import os
+import re
 import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
 import toys
-from audits import baylime, explain, numbered, results
+from audits import baylime, cells_audit, explain, numbered, results, table
 from PIL import Image
 
 import baylime_torch as bl
-from baylime_torch.batch import report
+from baylime_torch.batch import contents, report
 
 HOSTILE = "=1+1<img src=x onerror=alert(1)><!--<script>'\" #%41"
 
@@ -33,23 +36,19 @@ def browser():
 def visit(browser):
     """Open a folder's report offline. Afterwards, check that nothing went wrong or popped up."""
     page, troubles = browser.new_context(offline=True).new_page(), []
-    page.set_default_timeout(300_000)
+    page.set_default_timeout(60_000)
     for event in ("pageerror", "dialog"):
         page.on(event, lambda trouble: troubles.append(trouble))
     page.on("request", lambda r: r.url.startswith("file:") or troubles.append(r))
 
-    def open_report(folder):
-        page.goto(report.write_report(folder).page.absolute().as_uri())
+    def open_report(folder, width=1200, made=None):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto((made or report.write_report(folder)).page.absolute().as_uri())
         return page
 
     yield open_report
     page.context.close()
     assert not troubles
-
-
-def table(path="out/report/summary.csv"):
-    with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def save_planted(count):
@@ -72,7 +71,7 @@ def test_the_summary_has_each_result_and_failure():
     explain("photos")
     Path(f"out/{names[2]}.baylime").write_text("broken too")
     assert "2 explained, 2 failed" in baylime("report", "out").stdout
-    rows = {row["name"]: row for row in table()}
+    rows = {row["name"]: row for row in table("out/report/summary.csv")}
     assert "not an image" in rows["photos/bad.jpg"]["error"]
     assert "damaged" in rows[names[2]]["error"]
     for cell, name in enumerate(names[:2]):
@@ -91,7 +90,7 @@ def test_only_new_pictures_are_drawn_and_old_ones_go(monkeypatch):
     before = {file: file.stat().st_ino for file in Path("out/report").rglob("*.jpg")}
     toys.picture(15).save(changed)
     explain("photos")
-    monkeypatch.setattr(report, "_WORTH_PROCESSES", 1)
+    monkeypatch.setattr(contents, "_WORTH_PROCESSES", 1)
     baylime("report", "out")
     after = {file: file.stat().st_ino for file in Path("out/report").rglob("*.jpg")}
     assert len(after) == 2 and len(before.items() & after.items()) == 1
@@ -109,7 +108,7 @@ def test_what_is_not_a_run_or_a_report_is_left_alone(monkeypatch):
     Path("index.html").write_text("mine")
     assert "is no report's" in baylime("report", "out", "--out", ".").stderr
     assert Path("index.html").read_text() == "mine"
-    monkeypatch.setattr(report, "MAX_RESULTS", 1)
+    monkeypatch.setattr(contents, "MAX_RESULTS", 1)
     assert "too many" in baylime("report", "out").stderr
 
 
@@ -122,7 +121,8 @@ def test_the_gallery_sorts_filters_and_pages(visit):
 
     worst = sorted(planted, key=lambda row: min(row[3:]))
     assert shows(worst[:60])
-    page.get_by_role("button", name="Next").click()
+    page.click("#gallery-pager >> text=Next")
+    assert page.evaluate("document.activeElement.textContent") == "Next"
     assert shows(worst[60:])
     page.select_option("#sort", label="By class")
     assert shows(sorted(worst, key=lambda row: (row[1], row[0]))[:60])
@@ -132,7 +132,7 @@ def test_the_gallery_sorts_filters_and_pages(visit):
         page.select_option("#sort", label=f"Highest {key} first")
         page.fill(f"#{key}-from", "0.1")
         page.fill(f"#{key}-to", "0.9")
-        rows = [row for row in rows if 0.1 < row[column] < 0.9]
+        rows = [row for row in rows if 0.1 <= round(row[column], 2) <= 0.9]
         assert rows and shows(sorted(rows, key=lambda row: -row[column]))
     page.fill("#search", rows[0][0].upper())
     assert shows(rows[:1])
@@ -150,7 +150,7 @@ def test_names_stay_text_and_cards_open_by_keyboard(visit):
     page.locator(".card").press("Enter")
     assert page.text_content("#detail-name") == f"{HOSTILE}</script> (1)"
     assert page.locator("#detail td").first.text_content() == "5"
-    page.wait_for_function("document.querySelector('#detail img').naturalWidth > 0")
+    page.wait_for_selector("#detail svg text")
     page.keyboard.press("Escape")
     assert not page.is_visible("#detail")
     assert page.text_content(".card .name") == f"{HOSTILE}.png"
@@ -159,12 +159,26 @@ def test_names_stay_text_and_cards_open_by_keyboard(visit):
     assert (row["name"], row["class"]) == (f"'{HOSTILE}.png", f"'{HOSTILE}</script>")
 
 
-def test_the_shown_command_reproduces_the_run(visit):
-    numbered(2, "my photos")
-    explain("my photos", "--seed", "7", "--fill", "black", "--target", "plain")
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--seed", "7", "--fill", "black", "--target", "plain"],
+        ["--against", "plain", "--no-true-labels", "--output", "log_odds"],
+        ["--kernel-width", "0.5", "--estimator", "linear", "--labels", "it's.txt"],
+    ],
+)
+def test_the_shown_command_reproduces_the_run(options, visit, tmp_path):
+    numbered(2, "my project/-my photos/red")
+    numbered(1, "my project/-my photos/plain")
+    os.chdir("my project")
+    Path("it's.txt").write_text("Plain\nRed\n")
+    assert explain(*options, "--", "-my photos").exit_code == 0
     page = visit("out")
     assert not page.locator(".note").count()
-    assert baylime(*shlex.split(page.text_content("pre").splitlines()[1])[1:]).exit_code == 0
+    os.chdir(tmp_path)
+    (_, folder), (_, *arguments) = map(shlex.split, page.text_content("pre").splitlines())
+    os.chdir(folder)
+    assert baylime(*arguments).exit_code == 0
     assert results("NEW_FOLDER") == results("out")
 
 
@@ -178,3 +192,161 @@ def test_an_unfinished_or_mixed_folder_says_so(visit):
     unfinished, mixed = page.locator(".note").all_text_contents()
     assert "at least 3 more" in unfinished and "weights_digest" in mixed
     assert page.locator(".card .name").first.text_content() == "constant"
+
+
+def names(page):
+    return page.locator("#gallery .name").all_text_contents()
+
+
+def fits_the_screen(page, selector="html"):
+    return page.eval_on_selector(selector, "e => e.scrollWidth <= e.clientWidth")
+
+
+def test_the_report_opens_on_patterns_which_lead_to_their_images(visit):
+    cells_audit("out", red=4, green=1, bias=25)
+    page = visit("out", 390)
+    assert page.text_content("h2") == "What the model relies on" and fits_the_screen(page)
+    assert page.text_content("h1").strip() == "Audit of RedDetector"
+    first = page.locator(".pattern").first
+    assert re.search(r"In 6 images \(50%\), no fixed place. 33% are errors", first.text_content())
+    first.locator(".outline").nth(5).wait_for(state="attached")
+    assert page.locator("#gallery-pager").bounding_box()["y"] > 800
+    heat = Image.open(urlopen(page.get_attribute(".class img", "src")))
+    assert heat.getpixel((15, 15))[2] < 50 < 240 < heat.getpixel((0, 15))[2]
+    first.click()
+    assert sorted(names(page)) == [f"{n:02}" for n in range(6)]
+    assert "so the map shows log-odds" in page.text_content(".card")
+    picture = Image.open(Path("out/report", page.get_attribute(".card img", "src")))
+    assert np.asarray(picture)[:, 224:, 2].min() < 60
+    page.go_back()
+    page.get_by_text("1 to 12 of 12").wait_for()
+
+
+def test_accuracy_and_confusions_lead_to_errors_and_their_contrasts(visit):
+    cells_audit("out", red=4, green=0)
+    page = visit("out")
+
+    def cells(table):
+        return [row.split("\t") for row in page.locator(f"{table} tbody tr").all_inner_texts()]
+
+    assert cells("#by-class") == [["miss (0)", "2", "0%", "2"], ["hit (1)", "10", "40%", "6"]]
+    assert cells("#confusions") == [["hit (1)", "miss (0)", "6"], ["miss (0)", "hit (1)", "2"]]
+    page.select_option("#show", "errors")
+    assert len(names(page)) == 8
+    page.locator("#confusions button").last.click()
+    assert sorted(names(page)) == ["00", "01"]
+    assert "Error: predicted hit, truly miss" in page.text_content(".card")
+    page.click(".card")
+    assert page.locator("#detail h2").last.text_content() == "Why hit and not miss"
+
+
+def test_the_search_finds_classes_and_failures(visit):
+    numbered(2)
+    Path("photos/Bad_file.jpg").write_text("broken")
+    Path("labels.txt").write_text("plain\nred_fox\n")
+    explain("photos", "--labels", "labels.txt")
+    page = visit("out")
+    page.fill("#search", "red fox")
+    assert len(names(page)) == 2 and not page.locator("#failed td").count()
+    page.fill("#search", "bad_file")
+    assert page.text_content("#failed td") == "photos/Bad_file.jpg"
+    assert "but 1 failure below" in page.text_content("#gallery-pager")
+
+
+def test_a_bound_takes_the_score_that_a_card_shows(visit):
+    base = toys.quick(toys.red_classifier(), prior=None)
+    for fit in (0.2449, 0.2451, 0.2549, 0.2551):
+        replace(base, posterior=replace(base.posterior, r2=fit)).save(f"out/{fit}.baylime")
+    page = visit("out")
+    assert page.get_by_role("group", name="Fit, 0 to 1").is_visible()
+    for end in ("from", "to"):
+        page.fill(f"#fit-{end}", "0.25")
+    assert names(page) == ["0.2451", "0.2549"]
+
+
+def test_an_open_card_is_readable_on_a_phone(visit):
+    fine = {"segments": toys.cells(per_side=32) // 8 % 128 + 100, "n_samples": 256}
+    toys.quick(toys.red_classifier(), prior=None, explain=fine).save("out/a.baylime")
+    page = visit("out", 390)
+    page.click(".card")
+    page.wait_for_selector("#detail text")
+    tags = [tag.bounding_box() for tag in page.locator("#detail text").all()]
+    assert len(tags) == 5 and all(10 < tag["height"] < 24 for tag in tags)
+    for a, b in itertools.combinations(tags, 2):
+        assert abs(a["x"] - b["x"]) >= a["width"] or abs(a["y"] - b["y"]) >= a["height"] - 3
+    assert fits_the_screen(page, "#detail")
+
+
+def test_an_open_card_follows_the_arrows_and_outlines_a_row(visit):
+    save_planted(62)
+    page = visit("out")
+    page.select_option("#sort", label="By name")
+    page.locator(".card").nth(59).click()
+    scrolled = page.evaluate("scrollY")
+    page.keyboard.press("ArrowRight")
+    assert "060.jpg" in page.text_content("#detail-body")
+    page.hover("#detail tbody tr")
+    page.wait_for_selector("#detail .outline")
+    box = page.eval_on_selector(
+        "#detail .outline", "e => ['x', 'y', 'width'].map(k => e.getBBox()[k])"
+    )
+    assert box == pytest.approx([112] * 3, abs=2)  # the second cell of the second row
+    page.mouse.move(2, 400)
+    page.mouse.wheel(0, -500)
+    page.wait_for_timeout(200)
+    assert page.evaluate("scrollY") == scrolled
+    page.keyboard.press("Escape")
+    page.wait_for_function("document.activeElement.textContent.includes('060.jpg')")
+
+
+def test_the_search_and_the_order_outlast_a_reload_and_going_back(visit):
+    save_planted(24)
+    page = visit("out")
+    page.select_option("#sort", label="Highest fit first")
+    page.fill("#search", "01")
+    before = names(page)
+    page.reload()
+    assert names(page) == before and len(before) == 11
+    page.goto("about:blank")
+    page.go_back()
+    assert names(page) == before and page.input_value("#search") == "01"
+
+
+def test_a_card_gives_its_reason_its_scale_and_its_weights_in_points(visit):
+    base = toys.quick(toys.red_classifier(), prior=None)
+    for name, largest in (("a", 0.23), ("b", -0.5), ("c", 7.26e-6)):
+        mean = base.weights / base.weights.max() * largest
+        fit = replace(base.posterior, mean=mean, r2=0.1, covariance=base.covariance * 1e-16)
+        replace(base, posterior=fit).save(f"out/{name}.baylime")
+    page = visit("out")
+    assert "Reliability 0.10 is its fit: the weights miss" in page.text_content(".card")
+    page.select_option("#sort", label="Largest weight first")
+    assert (
+        names(page) == ["b", "a", "c"]
+        and "+0.001 points" in page.locator(".card").last.text_content()
+    )
+    page.locator(".card").nth(1).click()
+    assert page.text_content("#detail .scale") == "−23.0+23.0percentage points"
+    assert page.locator("#detail td").nth(1).text_content() == "+23.0"
+    colour = page.eval_on_selector(".positive", "e => getComputedStyle(e).color")
+    linear = ((np.array(re.findall(r"\d+", colour), float) / 255 + 0.055) / 1.055) ** 2.4
+    assert 1.05 / (linear @ [0.2126, 0.7152, 0.0722] + 0.05) > 4.5  # WCAG's contrast on white
+
+
+def test_the_comparison_shows_both_maps_on_one_scale(visit):
+    cells_audit(HOSTILE, red=4, green=3)
+    cells_audit("after", red=0.2, green=3)
+    made = bl.compare(HOSTILE, "after")
+    page = visit(None, 390, made)
+    assert HOSTILE in page.text_content("h1") and fits_the_screen(page)
+    assert "hit: went" in page.locator(".pattern b").all_text_contents()
+    assert page.locator("#explanations .card").count() == 6
+    assert page.text_content("#predictions-pager span") == "No prediction changed."
+    page.wait_for_selector("#explanations .outline")
+    change = made.changes[0]
+    assert change.before.limit == change.after.limit
+    pictures = (
+        made.page.parent / f"pictures/{c.picture}.jpg" for c in (change.before, change.after)
+    )
+    old, new = (Image.open(file).getpixel((224 + 28, 28))[2] for file in pictures)
+    assert old < 100 < 160 < new  # the red cell was deep orange, and is pale

@@ -21,7 +21,7 @@ from ..explainer import BayLime
 from ..results.explanation import load
 from ..views.tables import printable
 from .asking import KINDS
-from .folder import Folder, Note
+from .folder import Folder, Note, mistake_of
 from .identity import (
     behaves_otherwise,
     claim,
@@ -36,6 +36,7 @@ from .ranks import Rank, under_torchrun
 from .resume import Work, find_photos, sort_out, unfinished
 from .saving import compiling_pays, drawing, explain_into
 from .sources import FIGURE_SUFFIX, Item, Skipped
+from .truths import with_true_classes
 
 FEW = 20  # so many images are drawn and printed one by one
 _HOPELESS = 10  # if so many fail alike before any succeeds, the fault is not in the images
@@ -73,11 +74,17 @@ def audit(request: Request, explainer: BayLime, rank: Rank, echo: Callable[[str]
         echo("\n".join(prefix + printable(line) for line in lines))
 
     few, target = len(request.items) <= FEW, request.options["target"]
+    labelled: list[str] = []
+    if request.options["true_labels"] is not False:
+        items, labelled = with_true_classes(request.items, explainer.model)
+        request = replace(request, items=items)
     folder, identity, photos = _open(request, explainer, rank, say)
     litter = folder.partial_files()
     with _resumable(folder):
         work = sort_out(folder, request.items, photos, target, rank)
-    say(_plan(request, work, rank, identity["compile"], folder), *_remarks(request, work))
+    say(
+        _plan(request, work, rank, identity["compile"], folder), *labelled, *_remarks(request, work)
+    )
     for line in preprocessing_of(explainer, [(item.name, item.path) for item in work.todo[:3]]):
         say(line)
     progress = explainer.progress if few else False  # the bar then counts images, not masks
@@ -220,6 +227,8 @@ def _describe(item: Item, result: Path, figure: bool) -> list[str]:
     explanation = load(result)
     drawn = [f"Figure: {result.with_suffix(FIGURE_SUFFIX)}"] * figure
     title = f"{item.name} (seed {explanation.settings.seed})"
+    if mistake_of(explanation) and explanation.predicted_class and explanation.true_class:
+        title += f": {explanation.true_class.name}, mistaken for {explanation.predicted_class.name}"
     return [title, *str(explanation).splitlines(), f"Saved:  {result}", *drawn]
 
 

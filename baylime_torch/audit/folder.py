@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from ..base.files import PARTIAL_SUFFIX, first_free, write_atomically
+from ..games.targets import Contrast
 from ..results.explanation import Explanation, load
+from ..results.record import Class, Record
 from .sources import FIGURE_SUFFIX, NOTES
 
 _LONGEST_NAME = 240  # bytes; file systems allow 255, with the suffix
@@ -38,9 +40,11 @@ class Note:
         stamp: Its size and times of change, which spare reading it again. Empty if it was missing.
         digest: The SHA-256 of its bytes.
         asked: Each target, as it was spelled, that this answers. None is the predicted class.
+            The contrast that comes with an error answers none.
         stem: The result's path in this folder, without the suffix. A note is filed under it.
         subject: What the result explains, as `subject_of` gives it.
         input: The result's checksum of the preprocessed image.
+        true_class: The image's, as it was last given.
         outdated: The image has since changed or gone.
         error: Why it failed.
     """
@@ -54,6 +58,7 @@ class Note:
     stem: str = ""
     subject: str = ""
     input: str = ""
+    true_class: Class | None = None
     outdated: bool = False
     error: str = ""
 
@@ -106,7 +111,7 @@ class Folder:
         An image's first result has the image's name. Others have their subject added to it.
         """
         subject, digest = subject_of(explanation), explanation.settings.input_digest
-        note = replace(note, subject=subject, input=digest)
+        note = replace(note, subject=subject, input=digest, true_class=explanation.true_class)
         stem = self._place(note)
         earlier, result = self.note(stem), self.result(stem)
         if earlier and (earlier.digest, earlier.subject) == (note.digest, subject):
@@ -121,7 +126,7 @@ class Folder:
         second = f"{note.name}.{note.subject}"
         if self._replaces(note, second):
             return second
-        if self._reserve(note, note.name):
+        if note.asked and self._reserve(note, note.name):
             return note.name
         return first_free(Path(second), lambda p: not self._reserve(note, p.as_posix())).as_posix()
 
@@ -225,10 +230,21 @@ class Folder:
         return self.path / NOTES / kind / f"{key(name)}.json"
 
 
-def subject_of(explanation: Explanation) -> str:
-    """Return what an explanation explains, as a part of a file's name."""
-    target = explanation.target
-    return str(target) if isinstance(target, int) else key(explanation.label)[:8]
+def subject_of(result: Record) -> str:
+    """Return what a result explains, as a part of a file's name."""
+    target = result.target
+    if isinstance(target, Contrast):
+        return f"{target.a}-not-{target.b}"
+    if isinstance(target, int):
+        return str(target)
+    return f"{type(target).__name__.lower()}-{key(result.label)[:8]}"
+
+
+def mistake_of(result: Record) -> str | None:
+    """Return the subject of the contrast that goes with an error; None for any other result."""
+    predicted, true = result.predicted_class, result.true_class
+    wrong = predicted and true and predicted.number != true.number
+    return f"{predicted.number}-not-{true.number}" if predicted and true and wrong else None
 
 
 def key(text: str) -> str:
@@ -268,4 +284,5 @@ def _as_note(found: dict[str, Any], options: dict[str, Any]) -> Note:
     """Return a stored note. Those of 0.1.0 have no stem, and at most a listed target."""
     known = {name: value for name, value in found.items() if name in Note.__dataclass_fields__}
     asked = found.get("asked", [found.get("target") or options.get("target")])
+    known["true_class"] = known.get("true_class") and Class(*known["true_class"])
     return replace(Note(**known), stem=found.get("stem", found["name"]), asked=tuple(asked))

@@ -1,4 +1,4 @@
-"""Reading a CSV of image paths and targets."""
+"""Reading a CSV of image paths, targets and true labels."""
 
 import csv
 import io
@@ -17,27 +17,34 @@ _PATH = (
     "names?",
 )
 _TARGET = ("target", "(target|class|label)(class|name|index|idx|id|e?s)?")
+_TRUE = (
+    "(y?true|actual|gt|(ground)?truth)(class|label)?(name|index|idx|id)?",
+    "label(name|index|idx|id|s)?",
+)
+_ROLES = {_PATH: "path", _TARGET: "target", _TRUE: "true_class"}
 _MAX_BYTES = 2**30
 _SCANNED_ROWS = 50  # a header comes within so many rows
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """An image in a list: its path, that path as it is written, and its target if it has one."""
+    """An image in a list: its path, that path as it is written, its target and its true label."""
 
     path: Path
     written: str
     target: str | None = None
+    label: str | None = None
 
 
 def read_listing(file: Path) -> tuple[list[Row], list[str]]:
     """Return a list's rows, and the names of its columns that are not used.
 
-    The columns are `path` and `target`. Without a header they are the first and the second.
+    The columns are `path`, `target` and `true_class`; one named `label` stands in for either of
+    the last two. Without a header, path and target are the first and the second.
     A relative path starts at the CSV's folder or, if no image is there, at the working folder.
     """
     header, rows = _table(file)
-    columns = [_column(file, header, role) for role in (_PATH, _TARGET)] if header else [0, 1]
+    columns = [_column(file, header, role) for role in _ROLES] if header else [0, 1]
     listed = []
     for line, cells in rows:
         if any(cells[len(header) or 2 :]):
@@ -104,7 +111,7 @@ def _column(file: Path, header: list[str], patterns: tuple[str, ...]) -> int:
     if len(found) > 1:
         raise ValueError(
             f"{file} has the columns {' and '.join(header[at] for at in found)}. Keep one, or "
-            f"name the one to use {'path' if patterns is _PATH else patterns[0]}."
+            f"name the one to use {_ROLES[patterns]}."
         )
     return found[0] if found else -1
 

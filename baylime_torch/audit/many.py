@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,15 +13,19 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset, Subset
+from torchvision.datasets import DatasetFolder
 
 from ..base import defaults, limits
 from ..base.progress import progress_bar
 from ..explainer import BayLime, Target, as_explainer
+from ..games.targets import Mistake
 from ..image.segments import SegmentsLike
 from ..results.explanation import Explanation
+from ..results.record import Record
 from .pipeline import default_workers, overlap
 from .sources import Item, find_images, image_seed
+from .truths import Truths
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +35,14 @@ class Outcome:
     Attributes:
         index: Its position among the images.
         name: A file's name, or else the position as text.
+        contrast: For a misclassified image, why the predicted class and not the true one.
     """
 
     index: int
     name: str
     explanation: Explanation | None = None
     error: BaseException | None = None
+    contrast: Explanation | None = None
 
 
 @dataclass
@@ -46,6 +52,7 @@ class _Slot:
     name: str
     relative: str
     target: Any
+    label: Any = None  # as a dataset gives it, or the item of a file
 
 
 def explain_many(
@@ -70,7 +77,7 @@ def explain_many(
         images: A folder, glob or CSV; or an iterable or `Dataset` of images as `explain` takes
             them, of (image, label) pairs, or of mappings with "image" and "label".
         target: The class for every image that has none of its own; None for the predicted.
-        use_labels: Explain each image's label.
+        use_labels: Explain each image's label. With or without this, it is the true class.
         segments: As in `explain`.
         n_samples: Masks per image.
         seed: Each image's seed comes from this and from its relative path or else its position.
@@ -89,16 +96,32 @@ def explain_many(
     if isinstance(images, Mapping) or hasattr(images, "columns"):
         raise ValueError("images is a mapping or a table. Give its values, or one column.")
 
+    classes, truths = _class_names(images), functools.cache(Truths)
+
     def before(slot: _Slot) -> Any:
         image = _unpack(slot, use_labels)
         return explainer.prepare(image, segments=segments, preprocessed=preprocessed)
 
-    def model(slot: _Slot, image: Any) -> Any:
-        return explainer.record(image, [slot.target], n_samples, image_seed(seed, slot.relative))[0]
+    def model(slot: _Slot, image: Any) -> list[Record]:
+        def truth(names: Sequence[str]) -> int | None:
+            found = truths(tuple(names)).of_entry(slot.label, classes)
+            return found.number if found else None
+
+        target, labels = slot.target, explainer.model.labels
+        if use_labels and classes and labels and (true := truth(labels)) is not None:
+            target = true
+        mistake = [] if slot.label is None else [Mistake(truth)]
+        own_seed = image_seed(seed, slot.relative)
+        return explainer.record(image, [target, *mistake], n_samples, own_seed)
+
+    def after(slot: _Slot, records: list[Record]) -> Outcome:
+        explanation, *contrast = map(Explanation.fit, records)
+        return Outcome(slot.index, slot.name, explanation, None, *contrast)
 
     def outcomes() -> Iterator[Outcome]:
-        slots = (_Slot(i, get, str(i), str(i), target) for i, get in enumerate(_fetchers(images)))
-        stream = overlap(slots, before, model, lambda _, record: Explanation.fit(record), threads)
+        fetchers = enumerate(_fetchers(images))
+        slots = (_Slot(at, fetch, *_names(images, at), target) for at, fetch in fetchers)
+        stream = overlap(slots, before, model, after, threads)
         total = len(images) if isinstance(images, Sized) else None
         with contextlib.closing(stream), progress_bar(total, "images", explainer.progress) as bar:
             for slot, future in stream:
@@ -107,9 +130,32 @@ def explain_many(
                     error.add_note(f"While explaining image {slot.name}. errors='record' goes on.")
                     raise error
                 bar.update()
-                yield Outcome(slot.index, slot.name, None if error else future.result(), error)
+                yield Outcome(slot.index, slot.name, error=error) if error else future.result()
 
     return outcomes()
+
+
+def _class_names(images: Any) -> tuple[str, ...] | None:
+    """Return what a dataset's labels mean, as torchvision or Hugging Face keep it."""
+    if isinstance(images, Subset):
+        return _class_names(images.dataset)
+    features = getattr(images, "features", None)
+    described = features.get("label") if isinstance(features, Mapping) else None
+    names = getattr(images, "classes", None) or getattr(described, "names", None)
+    return names and tuple(
+        n if isinstance(n, str) else ", ".join(map(str, np.ravel(n))) for n in names
+    )
+
+
+def _names(images: Any, index: int) -> tuple[str, str]:
+    """Return an entry's name and its seed's source: its position, or an ImageFolder's path."""
+    if isinstance(images, Subset):
+        path, relative = _names(images.dataset, int(images.indices[index]))
+        return (str(index),) * 2 if path.isdecimal() else (path, relative)
+    if isinstance(images, DatasetFolder):
+        path = os.fspath(images.samples[index][0])
+        return path, Path(os.path.relpath(path, images.root)).as_posix()
+    return str(index), str(index)
 
 
 def _fetchers(images: Any) -> Iterable[Callable[[], Any]]:
@@ -156,12 +202,14 @@ def _unpack(slot: _Slot, use_labels: bool) -> Any:
         image, label = image["image"], image.get("label")
     elif isinstance(image, tuple | list) and len(image) > 1:
         image, label = image[:2]
+    slot.label = label
     if isinstance(image, Item):
+        slot.label = image
         slot.name, slot.relative = image.name, image.relative
         slot.target = image.target or slot.target
         if image.error:
             raise ValueError(image.error)
-        label, image = image.target, image.path
+        label, image = image.target or image.label, image.path
     elif isinstance(image, str | os.PathLike):
         slot.name, slot.relative = os.fspath(image), Path(image).name
     if use_labels:

@@ -4,10 +4,11 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from ..base.files import first_free
-from .folder import Folder, Note, stamp_of, subject_of
+from ..results.explanation import Explanation
+from .folder import Folder, Note, mistake_of, stamp_of, subject_of
 from .ranks import Rank
 from .sources import Item, full_name
 
@@ -19,7 +20,7 @@ class Work:
     Attributes:
         todo: To explain. Those that failed before come last, so that they cannot block a run.
         done: Finished earlier, each with its result.
-        changed: How many of `todo` have a result of the file as it was.
+        changed: How many of `todo` have a result of the file, or its true class, as it was.
         gone: How many results were newly found to have lost their image, or to predate its edit.
         others: The items of the other processes.
         besides: How many results the folder holds that this command does not ask for.
@@ -81,10 +82,10 @@ def sort_out(
     for item in items:
         items_of[item.path].append(item)
     holders = {note.name: path for note, path in photos.items()}
-    roots = {_root(item) for item in items}
+    roots = {item.root for item in items}
     work = Work(besides=sum(len(note.asked) for note in photos))
 
-    for at, (path, group) in enumerate(items_of.items()):
+    for at, group in enumerate(items_of.values()):
         name, notes = _name_in(folder, group[0], notes_of, holders)
         group = [replace(item, name=name) for item in group]
         asked = {spelled for note in notes for spelled in note.asked}
@@ -98,10 +99,10 @@ def sort_out(
                 "it, or give another --out."
             )
         notes = [note if note.name == name else folder.rename(note, name) for note in notes]
-        checked = [_checked(folder, note, path, roots) for note in notes]
+        checked = dict(filter(None, (_checked(folder, n, group[0], roots) for n in notes)))
         for item in group:
-            answers = [note for note in checked if note and (item.target or target) in note.asked]
-            if current := [note for note in answers if not note.outdated]:
+            answers = [note for note in checked if (item.target or target) in note.asked]
+            if current := [note for note in answers if _is_current(note, checked)]:
                 work.done.append((item, folder.result(current[0].stem)))
             else:
                 work.todo.append(item)
@@ -152,15 +153,30 @@ def _name_in(
     return name, notes
 
 
-def _checked(folder: Folder, note: Note, photo: Path, roots: set[Path]) -> Note | None:
-    """Rewrite a note for its image as it is now, and return it if its result is whole."""
+def _checked(
+    folder: Folder, note: Note, item: Item, roots: set[Path]
+) -> tuple[Note, Explanation] | None:
+    """Rewrite a note for its image as it is now. Return it and its result, if that is whole."""
     if not (result := folder.load(note.stem, note.input)):
         return None
-    now = _refreshed(folder, note, photo, roots)
-    now = replace(now, subject=subject_of(result), input=result.settings.input_digest)
+    now = replace(
+        _refreshed(folder, note, item.path, roots),
+        subject=subject_of(result),
+        input=result.settings.input_digest,
+        true_class=item.true_class or note.true_class,
+    )
     if now != note:
         folder.write_note(now)
-    return now
+    return now, result
+
+
+def _is_current(note: Note, results: Mapping[Note, Explanation]) -> bool:
+    """Whether a result is of the file and the label as they are, and has any contrast it needs."""
+    result, subjects = results[note], {other.subject for other in results if not other.outdated}
+    if result.predicted_class is None:  # of format 1, or without classes; only its note has labels
+        return not note.outdated
+    labelled = note.true_class == result.true_class
+    return labelled and not note.outdated and mistake_of(result) in (None, *subjects)
 
 
 def _refreshed(folder: Folder, note: Note, photo: Path, roots: set[Path]) -> Note:
@@ -195,12 +211,6 @@ def _places(folder: Folder, note: Note) -> tuple[Path, Path]:
     """Return an image's old path, and where it would be had it moved with the folder."""
     beside = folder.real / note.route if note.route else note.source
     return Path(note.source), Path(os.path.normpath(beside))
-
-
-def _root(item: Item) -> Path:
-    """Return the folder that was searched for an image, or that its list's paths start at."""
-    depth = len(PurePath(item.relative).parts)
-    return item.path.parents[depth - 1] if depth < len(item.path.parts) else item.path.parent
 
 
 def _is_deleted(path: Path, roots: set[Path]) -> bool:

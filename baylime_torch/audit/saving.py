@@ -1,6 +1,7 @@
 """Explaining image files into a folder, so that the work survives any interruption."""
 
 import contextlib
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -13,7 +14,9 @@ import torch
 
 from ..base.errors import one_line
 from ..explainer import BayLime
+from ..games.targets import Mistake
 from ..image.masked import MaskedImage
+from ..models.classifier import find_target
 from ..results.explanation import Explanation, load
 from ..results.record import Record
 from .asking import target_of
@@ -25,6 +28,9 @@ from .sources import FIGURE_SUFFIX, Item, image_seed
 _GPU_CALLS = 1_000_000
 # On a CPU it saves a few percent, so the run must be long: ResNet-18 for about an hour.
 _CPU_CALLS_TIMES_PARAMETERS = 10**13
+
+# An item's note, with its record and any contrast, or else with why it failed.
+_Recorded = tuple[Note, list[Record] | str]
 
 
 def compiling_pays(explainer: BayLime, images: int, n_samples: int) -> bool:
@@ -60,31 +66,36 @@ def explain_into(
             item.path, segments=options["segments"], region=options["region"]
         )
 
-    def model(group: list[Item], ready: tuple[Note, MaskedImage]) -> list[tuple[Note, Any]]:
+    def model(group: list[Item], ready: tuple[Note, MaskedImage]) -> list[_Recorded]:
         seed, recorded = image_seed(options["seed"], group[0].relative), []
+        # A label outlasts a command that does not repeat it.
+        known = group[0].true_class or (folder.note(group[0].name) or ready[0]).true_class
+        mistake = [Mistake(functools.partial(find_target, known.number))] if known else []
         for target in (item.target or options["target"] for item in group):
-            record: Record | str
+            records: list[Record] | str
             try:
-                asked = [target_of(options, target)]
-                [record] = explainer.record(ready[1], asked, options["samples"], seed)
+                asked = [target_of(options, target), *mistake]
+                records = explainer.record(ready[1], asked, options["samples"], seed)
             except ValueError as error:  # such as an unknown class; the image's others may be good
-                record = one_line(error)
-            recorded.append((replace(ready[0], asked=(target,)), record))
+                records = one_line(error)
+            recorded.append((replace(ready[0], asked=(target,)), records))
         return recorded
 
-    def after(_: object, recorded: list[tuple[Note, Any]]) -> list[Path | str] | OSError:
-        ends = [end if isinstance(end, str) else Explanation.fit(end) for _, end in recorded]
+    def after(_: object, recorded: list[_Recorded]) -> list[Path | str] | OSError:
         try:
-            return [write(note, end) for (note, _), end in zip(recorded, ends, strict=True)]
+            return [write(*pair) for pair in recorded]
         except OSError as error:  # no fault of this image, and the next would fare no better
             return error
 
-    def write(note: Note, end: Explanation | str) -> Path | str:
-        if isinstance(end, str):
-            folder.write_note(note.failed(end))
-            return end
+    def write(note: Note, records: list[Record] | str) -> Path | str:
+        if isinstance(records, str):
+            folder.write_note(note.failed(records))
+            return records
+        asked, *contrasts = map(Explanation.fit, records)
         claim()
-        result = folder.save(note, end)
+        for contrast in contrasts:
+            folder.save(replace(note, asked=()), contrast)
+        result = folder.save(note, asked)
         folder.forget(note.failed("no longer"))
         return result
 

@@ -8,11 +8,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
 
 from PIL import Image
 
 from ..base.files import PathLike
 from .listing import read_listing
+
+if TYPE_CHECKING:  # a bad path is refused before torch is loaded
+    from ..results.record import Class
 
 MAX_IMAGES = 5_000_000
 NOTES = "_baylime"  # the folder of a run's own notes
@@ -37,6 +41,8 @@ class Item:
         relative: Its path below the folder or glob that was given, or as a CSV spells it; for a
             file given alone, its file name. Its seed comes from this.
         target: The class that a CSV asks for.
+        label: Its true class, as a CSV spells it.
+        true_class: The index and the name of its true class, once the model is known.
         error: Why a folder at this path could not be searched.
     """
 
@@ -44,7 +50,15 @@ class Item:
     name: str
     relative: str
     target: str | None = None
+    label: str | None = None
+    true_class: "Class | None" = None
     error: str = ""
+
+    @property
+    def root(self) -> Path:
+        """The folder that was searched for it, or that its list's paths start at."""
+        depth = len(PurePath(self.relative).parts)
+        return self.path.parents[depth - 1] if depth < len(self.path.parts) else self.path.parent
 
 
 @dataclass
@@ -109,7 +123,13 @@ def _merged(mentions: list[Item]) -> list[Item]:
         )
     relative = max((item.relative for item in mentions), key=lambda text: (len(text), text))
     targets = dict.fromkeys(item.target for item in mentions if item.target) or [None]
-    return [replace(first, relative=relative, target=target) for target in targets]
+    labels = {item.label for item in mentions if item.label}
+    if len(labels) > 1 and not labels <= set(targets):
+        raise ValueError(
+            f"{first.name} has the true labels {' and '.join(sorted(labels))}. Keep one."
+        )
+    label = labels.pop() if len(labels) == 1 else None  # several labels are only targets
+    return [replace(first, relative=relative, target=target, label=label) for target in targets]
 
 
 def _expand(given: Path, skipped: Skipped) -> Iterator[Item]:
@@ -117,7 +137,8 @@ def _expand(given: Path, skipped: Skipped) -> Iterator[Item]:
     if given.suffix.lower() in (".csv", ".tsv") and given.is_file():
         rows, skipped.columns[given] = read_listing(given)
         yield from (
-            Item(row.path, "", PurePath(row.written).as_posix(), row.target) for row in rows
+            Item(row.path, "", PurePath(row.written).as_posix(), row.target, row.label)
+            for row in rows
         )
         return
     if os.path.lexists(given):

@@ -1,1 +1,1 @@
-"""Reading a batch of saved results together."""
+"""Reading the folders of results that `audit` writes: patterns, the report and comparisons."""

@@ -1,37 +1,52 @@
-"""A static site and a CSV summary of a folder of explanations."""
+"""A static site and CSV tables of a folder of explanations."""
 
-import math
-import os
+import base64
+import io
 import shlex
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..audit.folder import Folder, Note, key, stamp_of
-from ..audit.identity import option_words
-from ..audit.pipeline import default_workers, helpers
-from ..audit.sources import NOTES, SITE_MARK
-from ..base.files import PathLike, write_atomically
-from ..base.progress import progress_bar
-from ..views.pages import render, write_page
-from ..views.tables import csv_text, printable
-from .cards import Card, make_card
+import numpy as np
+from PIL import Image
 
-MAX_RESULTS = 200_000  # a page of about 60 MB
-_WORTH_PROCESSES = 1000  # pictures
+from ..audit.folder import Folder
+from ..audit.identity import option_words
+from ..base.files import PathLike
+from ..views.pages import render, write_page
+from ..views.style import COLOURMAP
+from ..views.tables import printable
+from .cards import Card
+from .contents import read_cards, survey
+from .patterns import Pattern, by_class, patterns_in
+from .site import (
+    clear_shelf,
+    described,
+    explained,
+    kind_of,
+    open_shelf,
+    rounded,
+    settings_of,
+    write_table,
+)
+
 _MUST_AGREE = ("model", "weights_digest", "output", "fill", "kernel_width", "estimator")
-_COLUMNS = (
+_SUMMARY = (
     *("name", "target", "class", "confidence", "fit", "certainty", "reliability"),
     *("top_segment", "top_weight", "top_low", "top_high", "segments", "model_calls", "seed"),
-    *("file", "error"),
+    *("file", "error", "true_class", "predicted_class", "correct", "contrast_file"),
+)
+_PATTERNS = (
+    *("class", "rank", "name", "segments", "effect", "x", "y", "correct", "file", "target"),
+    *("evidence", "share", "mean_effect", "low", "high", "place", "error_rate", "grouped_by"),
 )
 
 
 @dataclass(frozen=True)
 class Report:
-    """Where a report's page and table are, and how many images it covers."""
+    """Where a report's page and table are, how many results it covers, and what it found."""
 
     page: Path
     table: Path
@@ -39,6 +54,9 @@ class Report:
     failed: int
     missing: int = 0
     outdated: int = 0
+    labelled: int = 0
+    errors: int = 0
+    patterns: Sequence[Pattern] = ()
 
 
 def write_report(
@@ -49,7 +67,7 @@ def write_report(
     processes: bool = False,
     outdated: bool = False,
 ) -> Report:
-    """Write `index.html`, `summary.csv` and their pictures. Pictures that are up to date stay.
+    """Write `index.html`, `summary.csv`, `patterns.csv` and the pictures that are not there yet.
 
     Args:
         results: A folder of `.baylime` files, from `baylime explain` or from `save`.
@@ -59,135 +77,100 @@ def write_report(
             `if __name__ == "__main__"` guard.
         outdated: Include the results of images that an audit found to have gone or changed.
     """
-    folder = Folder(Path(results).expanduser())
-    site = folder.path / "report" if out is None else Path(out).expanduser()
-    report = Report(site / "index.html", site / "summary.csv", 0, 0)
-    files, notes, failures = _contents(folder)
-    hidden = set() if outdated else {file for file in files & notes.keys() if notes[file].outdated}
-    names = {f: notes[f].name if f in notes else _stem(folder, f) for f in files - hidden}
-    names = dict(sorted(names.items(), key=lambda pair: (pair[1], len(pair[0].name), pair[0])))
-    if not files and not failures:
-        raise ValueError(f"{results} holds no .baylime file. Give the --out of baylime explain.")
-    shelf = site / "pictures"
-    for file in () if (shelf / SITE_MARK).exists() else (report.page, report.table, shelf):
-        if file.exists() and not (file.is_dir() and not any(file.iterdir())):
-            raise ValueError(f"{file} exists and is no report's. Give another --out.")
-    write_atomically(shelf / SITE_MARK, b"")
+    contents = survey(results, outdated)
+    site = contents.folder.path / "report" if out is None else Path(out).expanduser()
+    page, summary, table = (site / name for name in ("index.html", "summary.csv", "patterns.csv"))
+    shelf = open_shelf(site, (page, summary, table), "report")
+    cards, failures = read_cards(contents, shelf, progress, processes)
+    patterns = patterns_in(cards)
 
-    pictures = {file: shelf / f"{key(name + stamp_of(file))}.jpg" for file, name in names.items()}
-    old = set(shelf.glob(f"{'[0-9a-f]' * len(key(''))}.jpg"))
-    workers = default_workers()
-    processes = processes and workers > 1 and len(pictures) >= _WORTH_PROCESSES
-    cards: dict[Path, Card] = {}
-    known: dict[object, Any] = {}  # one copy of the settings, not one for each image
-    with helpers(workers, processes) as pool, progress_bar(len(names), "images", progress) as bar:
-        made = pool.map(make_card, pictures, pictures.values(), chunksize=32)
-        for file, card in zip(pictures, made, strict=True):
-            if isinstance(card, str):
-                failures.append((names[file], card))
-            else:
-                cards[file] = replace(card, settings=known.setdefault(card.settings, card.settings))
-            bar.update()
-
-    failed = sorted((printable(name), printable(cause)) for name, cause in failures)
-    rows = [_row(names[f], f.relative_to(folder.real), card) for f, card in cards.items()]
-    rows += [[name, *[None] * (len(_COLUMNS) - 2), cause] for name, cause in failed]
-    write_atomically(report.table, csv_text(_COLUMNS, rows).encode("utf-8-sig"))
-    images = [_entry(names[file], pictures[file], card) for file, card in cards.items()]
-    classes = sorted({(card.target, card.label) for card in cards.values()})
-    data = {"images": images, "failures": failed}
-    ended = len(failures) - len(names) + len(cards)
-    ended += sum(len(notes[file].asked) if file in notes else 1 for file in files)
-    lost = sum(not note.outdated for file, note in notes.items() if file not in files)
-    about = _about(folder, cards, ended, lost) | {"outdated": len(hidden)}
-    page = render("report.html", data=data, classes=len(classes), **about)
-    write_page(report.page, page)
-    for picture in old - set(pictures.values()):
-        picture.unlink()
-    return Report(report.page, report.table, len(cards), len(failed), about["missing"], len(hidden))
+    rows = [_row(card) for card in cards] + [{"name": n, "error": e} for n, e in failures]
+    write_table(summary, _SUMMARY, ([*map(row.get, _SUMMARY)] for row in rows))
+    write_table(table, _PATTERNS, _pattern_rows(patterns))
+    verdicts = list(
+        {card.name: card.correct for card in cards if card.correct is not None}.values()
+    )
+    data = {
+        "images": [_entry(card) for card in cards],
+        "classes": _classes(cards, patterns),
+        "failures": [[*map(printable, failure)] for failure in failures],
+    }
+    counts = {"missing": contents.missing, "outdated": contents.outdated}
+    counts |= {"labelled": len(verdicts), "errors": verdicts.count(False)}
+    about = _about(contents.folder, cards) | {"grouped_by": {p.grouped_by for p in patterns}}
+    write_page(page, render("report.html", data=data, **counts, **about))
+    clear_shelf(shelf, {c.picture for card in cards for c in (card, card.contrast) if c})
+    return Report(page, summary, len(cards), len(failures), patterns=patterns, **counts)
 
 
-def _contents(folder: Folder) -> tuple[set[Path], dict[Path, Note], list[tuple[str, str]]]:
-    """Return the `.baylime` files, the notes on them by file, and each failure's name and cause.
-
-    The folder may be an audit's, hold several audits, or be a part of one.
-    """
-    if not folder.path.is_dir():
-        raise ValueError(f"{folder.path} is not a folder. Give the --out of baylime explain.")
-    files: set[Path] = set()
-    audits = [Folder(above) for above in folder.real.parents if os.path.isdir(above / NOTES)][:1]
-    for parent, folders, names in os.walk(folder.real):
-        if NOTES in folders:
-            audits.append(Folder(Path(parent)))
-            folders.remove(NOTES)
-        named = (n for n in names if n.endswith(".baylime") and not n.startswith("._"))  # macOS's
-        files.update(filter(os.path.isfile, (Path(parent, name) for name in named)))
-        if len(files) > MAX_RESULTS:
-            raise ValueError(
-                f"{folder.path} holds over {MAX_RESULTS:,} explanations, too many for one page. "
-                "Report on its subfolders one by one."
-            )
-
-    def within(kind: str) -> Iterator[tuple[Folder, Note]]:
-        for audit in audits:
-            for note in audit.notes(kind):
-                if (path := audit.path / note.name).is_relative_to(folder.real):
-                    yield audit, replace(note, name=path.relative_to(folder.real).as_posix())
-
-    notes = {audit.result(note.stem): note for audit, note in within("image")}
-    return files, notes, [(note.name, note.error) for _, note in within("failure")]
-
-
-def _stem(folder: Folder, file: Path) -> str:
-    return file.relative_to(folder.real).as_posix().removesuffix(".baylime")
-
-
-def _row(name: str, file: Path, card: Card) -> list[object]:
+def _row(card: Card) -> dict[str, object]:
     best = card.top[0]
-    scores = card.confidence, card.fit, card.certainty, card.reliability
-    return [
-        *(name, card.target, card.label, *(_rounded(value, 6) for value in scores)),
-        *(best.segment, *(_rounded(value, 6) for value in (best.weight, best.low, best.high))),
-        *(card.segments, card.model_calls, card.seed, file.as_posix(), None),
-    ]
+    return {name: getattr(card, name) for name in _SUMMARY if hasattr(card, name)} | {
+        "target": card.subject.number if card.subject.number >= 0 else None,
+        "class": card.label,
+        **{f"top_{name}": getattr(best, name) for name in ("segment", "weight", "low", "high")},
+        "true_class": card.true and card.true.name,
+        "predicted_class": card.predicted and card.predicted.name,
+        "contrast_file": card.contrast and card.contrast.file,
+    }
 
 
-def _entry(name: str, picture: Path, card: Card) -> list[object]:
-    """Return an image's data for the page, in the order in which report.js unpacks it."""
-    scores = card.confidence, card.fit, card.certainty, card.reliability
-    top = [
-        [w.segment, *(_rounded(value, 3) for value in (w.weight, w.low, w.high)), place]
-        for w, place in zip(card.top, card.places, strict=True)
-    ]
-    return [
-        *(printable(name), picture.stem, card.target, printable(card.label)),
-        *(_rounded(value, 4) for value in scores),
-        *(str(card.seed), top),
-    ]
+def _pattern_rows(patterns: Sequence[Pattern]) -> Iterator[list[object]]:
+    for p in patterns:
+        shared = p.target, p.evidence, p.share, p.effect, p.low, p.high, p.place, p.error_rate
+        for m in p.members:
+            own = m.name, " ".join(map(str, m.segments)), m.effect, m.x, m.y, m.correct, m.file
+            yield [p.label, p.rank, *own, *shared, p.grouped_by]
 
 
-def _rounded(value: float, digits: int) -> float | None:
-    return float(f"{value:.{digits}g}") if math.isfinite(value) else None
+def _entry(card: Card) -> list[object]:
+    """Return an image's values, in the order in which report.js unpacks them."""
+    classes = (c and kind_of(c) for c in (card.subject, card.true, card.predicted))
+    contrast = card.contrast and explained(card.contrast)
+    return [printable(card.name), str(card.seed), *classes, explained(card), contrast]
 
 
-def _about(folder: Folder, cards: Mapping[Path, Card], ended: int, lost: int) -> dict[str, Any]:
-    """Return how the results were made, and whether they are complete and of one kind."""
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for settings, count in Counter(card.settings for card in cards.values()).items():
-        for name, value in sorted(settings):
-            counts[name][value] += count
-    commands, planned = [], 0
+def _classes(cards: Sequence[Card], patterns: Sequence[Pattern]) -> list[dict[str, object]]:
+    """Return each class's mean heat map and patterns, whose members point into the cards."""
+    position, found = {card.file: at for at, card in enumerate(cards)}, defaultdict(list)
+    for pattern in patterns:
+        members = [[position[member.file], *member.segments] for member in pattern.members]
+        found[pattern.target, pattern.label].append(described(pattern) | {"members": members})
+    classes = []
+    for of, own in by_class(cards).items():
+        heat = np.mean([card.evidence.heat for card in own], 0)
+        limit, buffer = float(np.abs(heat).max()), io.BytesIO()
+        colours = np.array(COLOURMAP(0.5 + 0.5 * heat / (limit or 1), bytes=True))[..., :3]
+        Image.fromarray(colours).save(buffer, "PNG")
+        classes.append(
+            {
+                "kind": kind_of(of),
+                "images": len(own),
+                "unit": "value" if own[0].output == "value" else "log_odds",
+                "heat": base64.b64encode(buffer.getvalue()).decode(),
+                "limit": rounded(limit),
+                "patterns": found[of],
+            }
+        )
+    return classes
+
+
+def _about(folder: Folder, cards: Sequence[Card]) -> dict[str, Any]:
+    """Return how the results were made, and whether they are of one kind."""
+    counts = settings_of(cards)
+    commands = []
     for command in folder.commands():
-        options = command["options"] | {"progress": None}
+        options = command["options"] | {"progress": None, "out": "NEW_FOLDER"}
         words = [word for pair in options.items() for word in option_words(*pair)]
-        line = shlex.join(["baylime", "explain", *command["arguments"], *words])
-        commands.append(f"cd {shlex.quote(command['folder'])}\n{line} --out NEW_FOLDER")
-        if not command["finished"]:
-            planned = max(planned, command["images"] + command["besides"])
+        paths = (
+            f"./{a}" if a.startswith("-") and a != "--example" else a for a in command["arguments"]
+        )
+        line = shlex.join(["baylime", "explain", *paths, *words])
+        commands.append(f"cd {shlex.quote(command['folder'])}\n{line}")
     return {
-        "title": printable(folder.path.resolve().name),
+        "folder": printable(folder.real.name),
+        "models": [*map(printable, counts.get("model", ()))],
         "settings": counts,
         "mixed": [name for name in _MUST_AGREE if len(counts.get(name, ())) > 1],
         "commands": commands,
-        "missing": max(lost, planned - ended),
     }

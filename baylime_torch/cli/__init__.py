@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..base.errors import one_line
-from . import check, evaluate, explain, explore, report
+from . import check, compare, evaluate, explain, explore, report
 
 
 class _Group(click.Group):
@@ -26,7 +26,14 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[check.check, evaluate.evaluate, explain.explain, explore.explore, report.report],
+    commands=[
+        check.check,
+        compare.compare,
+        evaluate.evaluate,
+        explain.explain,
+        explore.explore,
+        report.report,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="baylime_torch")

@@ -16,6 +16,11 @@ from .options import Setup, example_photo, with_setup
     type=click.Path(file_okay=False, path_type=Path),
     help="[default: out; or out-2, out-3… if that holds results with other settings]",
 )
+@click.option(
+    "--no-true-labels",
+    is_flag=True,
+    help="Do not take the images' true classes from their folders' names or from a list.",
+)
 @click.option("--figures/--no-figures", default=None, help="[default: for up to 20 images]")
 @click.option(
     "--workers",
@@ -27,15 +32,16 @@ def explain(
     paths: tuple[str, ...],
     example: bool,
     out: Path | None,
+    no_true_labels: bool,
     figures: bool | None,
     workers: int | None,
     setup: Setup,
 ) -> None:
     """Explain images, and write a .baylime file for each.
 
-    PATH is an image, a folder, a glob, or a CSV with the columns path and target. For a few
-    images it also draws a figure and prints the top segments. The same command resumes an
-    interrupted run, and shares the work under torchrun or srun.
+    PATH is an image, a folder, a glob, or a CSV with the columns path, target and true_class.
+    For a few images it also draws a figure and prints the top segments. The same command resumes
+    an interrupted run, and shares the work under torchrun or srun.
     """
     from ..audit.ranks import count_together, find_rank
     from ..audit.sources import Item, Skipped, find_images
@@ -53,7 +59,8 @@ def explain(
 
     arguments = [*paths, *["--example"] * example]
     out = out and out.expanduser()
-    request = Request(items, skipped, arguments, asdict(setup), out, figures, workers)
+    options = asdict(setup) | {"true_labels": False if no_true_labels else None}
+    request = Request(items, skipped, arguments, options, out, figures, workers)
     explainer = replace(setup, device=rank.device(setup.device)).explainer()
     try:
         complaint = audit(request, explainer, rank, click.echo)

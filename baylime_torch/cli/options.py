@@ -20,6 +20,7 @@ def _choice(name: str, choices: tuple[str, ...], default: str | None, text: str)
     return click.option(name, type=kind, default=default, show_default=True, help=text)
 
 
+_PROGRESS = click.option("--progress/--no-progress", default=None, help="[default: in a terminal]")
 _OPTIONS = [
     click.option(
         "--model",
@@ -78,7 +79,7 @@ _OPTIONS = [
     _choice("--precision", defaults.PRECISIONS, "auto", "Of the model's private copy."),
     click.option("--batch-size", type=click.IntRange(min=1), help="[default: automatic]"),
     click.option("--compile/--no-compile", default=None, help="Use torch.compile."),
-    click.option("--progress/--no-progress", default=None, help="[default: in a terminal]"),
+    _PROGRESS,
 ]
 
 
@@ -193,6 +194,13 @@ def with_setup(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def site_options(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Return a decorator that gives a command the options of one that writes a site."""
+    folder = click.Path(file_okay=False, path_type=Path)
+    out = click.option("--out", type=folder, help=f"The site's folder.  [default: {default}]")
+    return lambda command: out(_PROGRESS(command))
 
 
 def example_photo() -> Path:

@@ -21,7 +21,7 @@ from ..models.classifier import find_target
 from ..models.outputs import OutputError, as_table
 from ..models.readout import Readout
 from .sight import Outputs, Sight
-from .targets import Box, Contrast, Label, Pixels, SimilarTo, Target, Top, Unsaved
+from .targets import Box, Contrast, Label, Mistake, Pixels, SimilarTo, Target, Top, Unsaved
 
 _BACKGROUNDS = {"background", "bg", "unlabeled", "unlabelled", "void", "class 0", "label_0"}
 
@@ -53,7 +53,13 @@ def settle(targets: Sequence[Target] | Top, sight: Sight) -> list[Aim]:
             raise ValueError(f"The model finds nothing{above} in this image.")
     if not len(targets):
         raise ValueError("No target is given. Name at least one class.")
-    return [_settle(target, sight) for target in targets]
+    aims = [_settle(target, sight) for target in targets if not isinstance(target, Mistake)]
+    if aims and aims[0].readout.exclusive:
+        top = int(sight.whole.argmax())
+        truths = (target.truth(sight.names) for target in targets if isinstance(target, Mistake))
+        wrong = [Contrast(top, true) for true in truths if true not in (None, top)]
+        aims += [_contrast(c, sight) for c in wrong if all(aim.target != c for aim in aims)]
+    return aims
 
 
 def ranked(sight: Sight) -> Iterator[tuple[Target, float]]:

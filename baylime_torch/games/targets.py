@@ -36,6 +36,17 @@ class Contrast:
 
 
 @dataclass(frozen=True)
+class Mistake:
+    """The `Contrast` of the predicted class with the true one; no target where they are the same.
+
+    Attributes:
+        truth: From the names of the model's classes to the true one's index, if that is known.
+    """
+
+    truth: Callable[[Sequence[str]], int | None]
+
+
+@dataclass(frozen=True)
 class Box:
     """One detection: the largest IoU × score among the detections of a label, or 0 with none.
 
@@ -112,7 +123,7 @@ class Unsaved:
     name: str
 
 
-Target = Label | Contrast | Box | Pixels | SimilarTo | Unsaved | Callable[[Any], Any]
+Target = Label | Contrast | Mistake | Box | Pixels | SimilarTo | Unsaved | Callable[[Any], Any]
 _KINDS: dict[str, Any] = {
     kind.__name__: kind for kind in (Contrast, Box, Pixels, SimilarTo, Unsaved)
 }

@@ -119,6 +119,11 @@ class Bare(Classifier):
     """A model that was given with no description, and so takes preprocessed inputs."""
 
 
+def plain_name(text: str) -> str:
+    """Return a class's name without its case and underscores."""
+    return " ".join(text.replace("_", " ").casefold().split())
+
+
 def find_target(target: object, names: Sequence[str]) -> int:
     """Return the index of a class given by its index, its name, or one of its synonyms."""
     if not isinstance(target, str):
@@ -130,15 +135,12 @@ def find_target(target: object, names: Sequence[str]) -> int:
             raise ValueError(f"Unknown class {index}. Give an index from 0 to {len(names) - 1}.")
         return index
 
-    def plain(text: str) -> str:
-        return " ".join(text.replace("_", " ").casefold().split())
-
-    synonyms = [[plain(part) for part in name.split(",")] for name in names]
-    wanted = plain(target)
+    synonyms = [[plain_name(part) for part in name.split(",")] for name in names]
+    wanted = plain_name(target)
     matches = (
         [i for i, name in enumerate(names) if name == target]
         or [i for i, name in enumerate(names) if target in map(str.strip, name.split(","))]
-        or [i for i, name in enumerate(names) if wanted in (plain(name), *synonyms[i])]
+        or [i for i, name in enumerate(names) if wanted in (plain_name(name), *synonyms[i])]
     )
     if len(matches) == 1:
         return matches[0]

@@ -51,6 +51,11 @@ class Readout:
         return f"The model's output was read as {_IN_WORDS[self.task].format(self.returns)}."
 
     @property
+    def exclusive(self) -> bool:
+        """Whether an input has exactly one class."""
+        return self.task in ("multiclass", "binary")
+
+    @property
     def has_odds(self) -> bool:
         """Whether scores are the log-odds of a probability, and not plain values."""
         return self.task in ("multiclass", "binary", "multilabel")

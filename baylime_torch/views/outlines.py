@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -31,13 +32,6 @@ def drawing(scene: Scene, cut: tuple) -> dict[str, Any]:
     shown = scaled(scene, cut, min(side * -(-_SMALLEST // side), _LARGEST))
     index, (height, width) = shown.index, shown.index.shape
 
-    regions = []
-    for position, box in enumerate(ndimage.find_objects(index + 1)):
-        if box is not None:
-            inside, top, left = index[box] == position, box[0].start, box[1].start
-            y, x = deepest_point(inside)
-            place = 2 * (left + x) + 1, 2 * (top + y) + 1
-            regions.append([position, _path(inside, top, left), *place, int(inside.sum())])
     return {
         "photo": data_url(shown.photo),
         "pale": data_url((255 * shades(shown.photo)[0]).astype(np.uint8)),
@@ -45,8 +39,20 @@ def drawing(scene: Scene, cut: tuple) -> dict[str, Any]:
         "height": 2 * height,
         "outside": _path(index < 0, 0, 0),
         "marked": "" if shown.marked is None else _path(shown.marked, 0, 0),
-        "regions": regions,
+        "regions": regions(index),
     }
+
+
+def regions(index: NDArray[Any], only: Container[int] | None = None) -> list[list[Any]]:
+    """Return the position, the path, a place for the number, and the area of each segment."""
+    found = []
+    for position, box in enumerate(ndimage.find_objects(index + 1)):
+        if box is not None and (only is None or position in only):
+            inside, top, left = index[box] == position, box[0].start, box[1].start
+            y, x = deepest_point(inside)
+            place = 2 * (left + x) + 1, 2 * (top + y) + 1
+            found.append([position, _path(inside, top, left), *place, int(inside.sum())])
+    return found
 
 
 def data_url(pixels: NDArray[np.uint8]) -> str:
