@@ -107,6 +107,29 @@ def test_batch_statistics_do_not_leak_between_masks(device):
     assert "one at a time" in str(result)
 
 
+@pytest.mark.parametrize("fill", ["haze", "black", "mean"])
+@pytest.mark.parametrize(
+    "scale", [lambda x: x / x.max(), lambda x: x - x.min(), lambda x: x / (3 * x.std() + 0.1)]
+)
+def test_a_function_that_scales_by_its_whole_batch(scale, fill):
+    net, image = RedDetector(), 0.1 + 0.8 * IMAGE
+    net.conv.bias.data[0] = 0.1
+    results = [quick(lambda x: net(scale(x)), image, fill=fill, batch_size=n) for n in (None, 1)]
+    torch.testing.assert_close(results[0].samples.scores, results[1].samples.scores)
+
+
+def test_a_random_model_is_named_as_such():
+    net = RedDetector()
+    assert "at random" in str(quick(lambda x: net(x) + torch.randn(len(x), 2)))
+    assert "at random" not in str(quick(net))
+
+
+def test_a_model_that_takes_only_small_batches_is_pointed_to_batch_size():
+    net = RedDetector()
+    with pytest.raises(RuntimeError, match="give batch_size"):
+        quick(lambda x: net(x.view(1, 3, 32, 32)).expand(len(x), 2))
+
+
 def test_a_function_around_a_network_keeps_gradcam_or_says_why_not():
     net = RedDetector()
     assert quick(lambda x: net(x)).prior.values.equal(quick(net).prior.values)

@@ -36,6 +36,7 @@ class TwoHeads(RedDetector):
 REFUSED = {
     "a wider embedding": (TwoHeads(32), "output_key"),
     "a narrower head": (TwoHeads(1), "output_key"),
+    "two nested heads": (Then(lambda y: ([y, -y], y.repeat(1, 9))), "output_key"),
     "class numbers": (Then(lambda y: y.argmax(1) + 2), "class numbers"),
     "class numbers as floats": (Then(lambda y: y.argmax(1).float() + 2), "class numbers"),
     "ranked class numbers": (Then(lambda y: y.argsort(1) + 1), "class numbers"),
@@ -64,6 +65,7 @@ def test_what_is_no_class_score_is_refused_with_a_way_out(kind):
     ("after", "declared", "prediction", "words"),
     [
         (lambda y: y, {}, LOGITS.softmax(0)[1], "logits of classes that exclude"),
+        (lambda y: ({"logits": y}, y.repeat(1, 9)), {}, LOGITS.softmax(0)[1], "logits of"),
         (lambda y: y.softmax(1), {}, LOGITS.softmax(0)[1], "probabilities of classes"),
         (torch.sigmoid, {"task": "multilabel"}, LOGITS[1].sigmoid(), "independent labels"),
         (lambda y: y[:, 1].sigmoid(), {}, LOGITS[1].sigmoid(), "probabilities of class 1"),
@@ -102,8 +104,9 @@ def test_an_inferred_reading_is_held_against_later_batches():
 def test_a_hugging_face_problem_type_is_used(problem, prediction):
     net = Then(lambda y: SimpleNamespace(logits=y + 1))
     net.config = SimpleNamespace(problem_type=problem)
-    result = toys.quick(net, explain={"target": 1})
-    assert result.prediction == pytest.approx(float(prediction), rel=1e-4)
+    for model in (net, lambda x: net(x).logits):
+        result = toys.quick(model, explain={"target": 1})
+        assert result.prediction == pytest.approx(float(prediction), rel=1e-4)
 
 
 def test_one_module_has_one_prediction_for_an_image_and_a_point():

@@ -246,11 +246,10 @@ def _similar(target: SimilarTo, sight: Sight) -> Aim:
             Path(other).name if isinstance(other, str | os.PathLike) else "the other image"
         )
     vector = vector.double()
-    if len(vector) != width or not vector.isfinite().all() or not vector.any():
-        raise ValueError(
-            f"The model's embedding has {width} numbers, and the other has {len(vector)}. Give as "
-            "many, finite and not all zero."
-        )
+    if len(vector) != width:
+        raise ValueError(f"The model's embedding has {width} numbers, and the other {len(vector)}.")
+    if not vector.isfinite().all() or not vector.any():
+        raise ValueError("The other embedding must be finite and not all zero to have a cosine.")
 
     def score(out: Outputs) -> Tensor:
         rows = out.embedding.to(widest_float(out.embedding.device))

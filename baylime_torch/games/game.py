@@ -13,6 +13,7 @@ from ..base.progress import progress_bar
 from ..models.forward import Forward
 
 CALLS_PER_PASS = 3  # what a forward and a backward pass cost, in forward passes
+_SMALLER = "The batch had {} inputs. If the model takes only fewer, give batch_size."
 
 # From a batch of rows, which are masks as a rule, to the model's inputs.
 Render = Callable[[Tensor], Any]
@@ -71,6 +72,8 @@ class Game:
                 try:  # any other shape than the full batch's would be compiled anew
                     result = self.evaluate(self.render(batch), len(batch) == self.rows_at_once)
                 except Exception as error:
+                    if len(batch) > 1 and not is_out_of_memory(error):
+                        error.add_note(_SMALLER.format(len(batch)))
                     if len(batch) == 1 or not is_out_of_memory(error):
                         raise
                     self.ledger.most_rows = len(batch) // 2

@@ -25,6 +25,10 @@ _PROBES = 3
 _SPREAD_ROWS = 8
 # How far a copy's scores may be from the model's, as a share of how much masks move them.
 _FULL_TOLERANCE, _HALF_TOLERANCE, _FORCED_TOLERANCE = 0.01, 0.1, 0.5
+_RANDOM = (
+    "The model answers at random even in evaluation mode, as with a functional dropout. The "
+    "prediction is one draw, and the weights are those of its average."
+)
 _ONE_BY_ONE = "The model's answer depends on the rest of the batch, so images go one at a time."
 
 
@@ -75,7 +79,9 @@ class ImageGame:
         masks = random_masks(_PROBES, size, 0) if masks is None else masks
         probes = masks[:_PROBES]
         expected = self._probe(targets, probes)
-        if self._depends_on_batch(probes, expected):
+        if (quirk := self._quirk(probes[:2], expected[:2])) == _RANDOM:
+            self.ledger.note(quirk)
+        elif quirk:
             self._one_by_one = True
             expected = self._probe(targets, probes)
         self.fastest, self._scored = self.reference, (probes, expected)
@@ -225,19 +231,29 @@ class ImageGame:
             aim.readout.refuse_invalid(column)
         return scores
 
-    def _depends_on_batch(self, probes: Tensor, expected: Tensor) -> bool:
-        """Whether a mask scores otherwise beside itself than beside others, and not at random."""
-        game, whole = self.reference, self.whole
-        at = int((expected - whole).abs().sum(1).argmax())
+    def _quirk(self, masks: Tensor, expected: Tensor) -> str:
+        """Return a note if the model's answers are random, or depend on the rest of the batch.
 
-        def find() -> bool:
-            first, second = game(probes[[at, at]])
-            allowed = 3 * _rounding(game.forward, torch.cat([whole[None], expected]))
-            return bool(_rms(first - expected[at]) > allowed >= _rms(first - second))
+        Masks that were scored among others are scored beside themselves. A finding that is kept
+        for later images also covers the whole image and the bare fill, which differ the most.
+        """
+        game = self.reference
+        allowed = 3 * _rounding(game.forward, torch.cat([self.whole[None], expected]))
 
-        if game.rows_at_once == 1 or (expected == whole).all():  # a blank image cannot tell
-            return False
-        return self.once("batch", find) if self._runner.copyable else find()
+        def differ(a: Tensor, b: Tensor) -> bool:
+            return not a.double().allclose(b.double(), 1e-4, allowed, equal_nan=True)
+
+        def find(masks: Tensor, among_others: Tensor) -> str:
+            first, second = torch.stack([game(mask.expand(2, -1)) for mask in masks], 1)
+            return _RANDOM if differ(first, second) else _ONE_BY_ONE * differ(first, among_others)
+
+        def find_for_good() -> str:
+            ends = torch.tensor([[True], [False]]).expand(2, masks.shape[1])
+            return find(torch.cat([masks, ends]), torch.cat([expected, game(ends)]))
+
+        if game.rows_at_once == 1 or self.image.input.equal(self.image.fill):  # it cannot tell
+            return ""
+        return self.once("quirk", find_for_good) if self._runner.copyable else find(masks, expected)
 
     def _agrees(self, forward: Forward, got: Tensor, expected: Tensor) -> bool:
         tolerance = _HALF_TOLERANCE if forward.dtype in HALVES else _FULL_TOLERANCE

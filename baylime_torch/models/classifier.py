@@ -92,8 +92,7 @@ class Classifier:
     @cached_property
     def known_labels(self) -> Sequence[str]:
         """The labels, or else those of a Hugging Face network, even a wrapped one; or none."""
-        configs = (getattr(module, "config", None) for module in survey(self.net).modules)
-        listed: Any = next(filter(None, (getattr(c, "id2label", None) for c in configs)), {})
+        listed = _configured(self.net, "id2label") or {}
         return self.labels or [listed.get(i, "") for i in range(max(listed, default=-1) + 1)]
 
     @property
@@ -111,8 +110,13 @@ def _task_of(net: Any) -> str:
     headless = name.startswith("timm.") and getattr(net, "num_classes", None) == 0
     if headless and isinstance([*net.modules()][-1], nn.Identity | nn.Flatten):
         return "embedding"
-    problem = getattr(getattr(net, "config", None), "problem_type", None)
-    return _PROBLEM_TYPES.get(str(problem), "multiclass")
+    return _PROBLEM_TYPES.get(str(_configured(net, "problem_type")), "multiclass")
+
+
+def _configured(net: Any, name: str) -> Any:
+    """Return a setting of a Hugging Face network, or of one that `net` wraps; else None."""
+    configs = (getattr(module, "config", None) for module in survey(net).modules)
+    return next(filter(None, (getattr(config, name, None) for config in configs)), None)
 
 
 class Bare(Classifier):

@@ -1,6 +1,6 @@
 """Finding the scores, maps or embeddings in what a model returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -139,14 +139,9 @@ def _is_row(item: Any) -> bool:
 
 def _pick(raw: Any, count: int, model: Classifier) -> Tensor | None:
     """Return the class scores among the several things that a model returned."""
-    if not isinstance(raw, Mapping | tuple | list):
-        return None
-    items = raw.items() if isinstance(raw, Mapping) else enumerate(raw)
-    tables = {
-        key: table
-        for key, part in items
-        if key not in _EMBEDDING_NAMES and (table := as_table(part, count)) is not None
-    }
+    found = dict(_tables(raw, count))
+    named = {key: table for key, table in found.items() if key[-1] in _SCORE_NAMES}
+    tables = named or {k: table for k, table in found.items() if k[-1] not in _EMBEDDING_NAMES}
     if len(tables) < 2:
         return next(iter(tables.values()), None)
     widths = {key: table.shape[1] for key, table in tables.items()}
@@ -158,7 +153,18 @@ def _pick(raw: Any, count: int, model: Classifier) -> Tensor | None:
         keys *= all(widths[key] == min(widths.values()) for key in keys)
     if len(keys) == 1:
         return tables[keys[0]]
+    listed = ", ".join(f"{list(key)} with {width} numbers" for key, width in widths.items())
     raise OutputError(
-        f"The model returns several things that could be its scores (widths {widths}). "
-        "Say which with Classifier(net, output_key=...)."
+        f"The model returns several things that could be its scores ({listed}). Say which with "
+        "Classifier(net, output_key=...), or wrap the model in a function that returns them."
     )
+
+
+def _tables(raw: Any, count: int, path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, Tensor]]:
+    """Yield each table in nested tuples, lists and dicts, after the keys that lead to it."""
+    if path and (table := as_table(raw, count)) is not None:
+        yield path, table
+    elif isinstance(raw, Mapping | tuple | list):
+        names = getattr(raw, "_fields", range(len(raw)))
+        for key, part in raw.items() if isinstance(raw, Mapping) else zip(names, raw, strict=True):
+            yield from _tables(part, count, (*path, key))
