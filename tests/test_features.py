@@ -39,6 +39,14 @@ def test_features_are_the_means_of_the_last_fine_map_and_cost_no_call(options, t
     assert saved.predicted_class == (top, f"class {top}") and saved.true_class is None
 
 
+def test_the_last_layers_are_passed_over_however_fine_their_maps():
+    def build():
+        convolutions = [nn.Conv2d(n, n + 1, 1) for n in range(3, 7)]
+        return nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(7 * 32 * 32, 3))
+
+    assert recorded(toys.seeded(build), toys.noise(), toys.cells())[0].features.shape == (16, 6)
+
+
 def test_wide_features_are_shortened_and_keep_their_angles():
     net, x = toys.seeded(lambda: stages(2048)), toys.noise() * 20 - 10
     short = recorded(net, x, toys.cells())[0].features.float()

@@ -222,6 +222,16 @@ def test_the_report_opens_on_patterns_which_lead_to_their_images(visit):
     page.get_by_text("1 to 12 of 12").wait_for()
 
 
+def test_one_of_many_classes_can_be_found(visit):
+    base = toys.quick(toys.red_classifier(), prior=None)
+    for at, label in enumerate(["ant", "bee", "cat", "dog", "eel", "red_fox"]):
+        replace(base, target=at, label=label).save(f"out/{at}.baylime")
+    page = visit("out")
+    assert page.locator(".class").count() == 4
+    page.fill("#find-class", "Red fox")
+    assert page.locator(".class h3").all_text_contents() == ["red_fox (5): 1 image"]
+
+
 def test_accuracy_and_confusions_lead_to_errors_and_their_contrasts(visit):
     cells_audit("out", red=4, green=0)
     page = visit("out")

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,7 +21,7 @@ _WIDTH = 256  # features kept for each segment
 class Features:
     """Watches the whole image go through a network, and keeps one map of features.
 
-    That is the last map with 64 cells or more; failing that, the first.
+    That is the last map with 64 cells or more, or else the first, among the early layers.
     """
 
     def __init__(self, image: MaskedImage) -> None:
@@ -43,10 +43,9 @@ class Features:
             ended = True  # later batches do not hold the whole image
             return game.read(raw, count)
 
-        modules = (
-            m for m in game.forward.held.modules if not isinstance(m, torch.jit.ScriptModule)
+        hooks: dict[nn.Module, Callable[..., Any]] = dict.fromkeys(
+            _early(game.forward.held.modules), keep
         )
-        hooks: dict[nn.Module, Callable[..., Any]] = dict.fromkeys(modules, keep)
         with hooked(hooks):
             scores = replace(game, read=read)(rows)
         self._kept = next((layer.to_map(output[:1])[0] for layer, output in latest), None)
@@ -69,6 +68,16 @@ class Features:
         if means.shape[1] > _WIDTH:
             means = means @ _projection(means.shape[1])
         return (means / means.abs().max()).nan_to_num(0.0).half()
+
+
+def _early(modules: Sequence[nn.Module]) -> list[nn.Module]:
+    """Return the innermost modules in the first three quarters of a network's depth, head aside.
+
+    Deeper features tell classes apart and little else, so a class's shortcut looks like the class.
+    """
+    leaves = [m for m in modules if not m._modules and not isinstance(m, torch.jit.ScriptModule)]
+    mixing = [at for at, m in enumerate(leaves) if any(p.ndim > 1 for p in m.parameters())]
+    return leaves[: mixing[max(1, 3 * (len(mixing) - 1) // 4)]] if len(mixing) > 1 else leaves
 
 
 @functools.cache

@@ -3,6 +3,7 @@
     python -m scripts.benchmarks.audit speed PHOTOS [--images 12] [--samples 1000]
     python -m scripts.benchmarks.audit memory PHOTOS [--samples 8]
     python -m scripts.benchmarks.audit report PHOTOS [--images 10000]
+    python -m scripts.benchmarks.audit scale PHOTOS [--images 100000]
 
 Further options, such as --model and --device, go to `baylime explain`.
 """
@@ -21,7 +22,10 @@ from pathlib import Path
 from unittest import mock
 
 import baylime_torch as bl
+from baylime_torch.audit.folder import stamp_of
 from baylime_torch.audit.sources import find_images
+from baylime_torch.batch.cards import picture_name
+from baylime_torch.batch.site import open_shelf
 from baylime_torch.cli import main as baylime
 from baylime_torch.cli.options import Setup
 from scripts.benchmarks.peers import best_bare
@@ -75,25 +79,51 @@ def rates(photos, count, options, scratch):
     return len(made) / ours, len(made) / best, dict(precisions)
 
 
+def usage_of(command):
+    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
+    if status:
+        sys.exit("The run failed.")
+    return usage
+
+
 def memory(photos, count, options, scratch):
     peaks = []
     for images in ((count or 1000) // 10, count or 1000):
         folder = linked(scratch / str(images), photos, images)
         command = [*BAYLIME, "explain", folder, "--out", f"{folder}-out", *options]
-        _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-        if status:
-            sys.exit("The run failed.")
-        peaks.append(usage.ru_maxrss / 1024)
+        peaks.append(usage_of(command).ru_maxrss / 1024)
     print(f"Peak memory: {peaks[0]:.0f} and {peaks[1]:.0f} MiB; ratio {peaks[1] / peaks[0]:.3f}")
+
+
+def explained(photos, options, scratch):
+    """Return the results of 20 photos."""
+    folder = linked(scratch / "photos", photos, 20)
+    explain = [*BAYLIME, "explain", folder, "--out", f"{folder}-out", "--no-figures", *options]
+    subprocess.run(explain, check=True, stdout=subprocess.DEVNULL)
+    return sorted(scratch.rglob("*.baylime"))
+
+
+def scale(photos, count, options, scratch):
+    """Make the report of ever more results in one process, with their pictures already there."""
+    results = explained(photos, options, scratch)
+    for images in (20, (count or 100_000) // 10, count or 100_000):
+        many = Path(linked(scratch / str(images), results, images))
+        shelf = open_shelf(many / "report", [], "report")
+        for file in many.glob("*.baylime"):
+            (shelf / f"{picture_name(file.name, stamp_of(file))}.jpg").touch()
+        code = f"import baylime_torch; baylime_torch.write_report({str(many)!r})"
+        usage = usage_of([sys.executable, "-c", code])
+        size = (many / "report/index.html").stat().st_size
+        print(
+            f"{images:,}: {usage.ru_utime + usage.ru_stime:.0f} s of CPU time, peak "
+            f"{usage.ru_maxrss / 1024:.0f} MiB, page {size / 1e6:.1f} MB"
+        )
 
 
 def report(photos, count, options, scratch):
     from playwright.sync_api import sync_playwright
 
-    folder = linked(scratch / "photos", photos, 20)
-    explain = [*BAYLIME, "explain", folder, "--out", f"{folder}-out", "--no-figures", *options]
-    subprocess.run(explain, check=True, stdout=subprocess.DEVNULL)
-    many = linked(scratch / "many", sorted(scratch.rglob("*.baylime")), count or 10_000)
+    many = linked(scratch / "many", explained(photos, options, scratch), count or 10_000)
     for name in ("Build", "Rebuild"):
         took = seconds(lambda: subprocess.run([*BAYLIME, "report", many], check=True))
         print(f"{name}: {took:.1f} s")
@@ -118,13 +148,17 @@ def report(photos, count, options, scratch):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
-    parser.add_argument("measure", choices=["speed", "memory", "report"])
+    parser.add_argument("measure", choices=["speed", "memory", "report", "scale"])
     parser.add_argument("photos")
     parser.add_argument("--images", type=int)
     arguments, options = parser.parse_known_args()
-    measure, samples = {"speed": (speed, 1000), "memory": (memory, 8), "report": (report, 32)}[
-        arguments.measure
-    ]
+    measures = {
+        "speed": (speed, 1000),
+        "memory": (memory, 8),
+        "report": (report, 32),
+        "scale": (scale, 32),
+    }
+    measure, samples = measures[arguments.measure]
     options = ["--model", "timm:resnet18.a1_in1k", "--samples", str(samples), *options]
     photos = [item.path for item in find_images([arguments.photos])]
     with tempfile.TemporaryDirectory() as scratch:

@@ -203,7 +203,11 @@ const classOrder = new Map(offer("class", "kind").map((kind, at) => [kind, at]))
 for (const image of images) image.classOrder = classOrder.get(image.kind);
 const showImages = paged(byId("gallery-pager"), byId("gallery"), card, PAGE, remember);
 const showFailures = paged(byId("failures-pager"), byId("failed").tBodies[0], row, PAGE);
-paged(byId("patterns-pager"), byId("class-patterns"), patternsOf, 4)(data.classes);
+const showClasses = paged(byId("patterns-pager"), byId("class-patterns"), patternsOf, 4);
+showClasses(data.classes);
+byId("find-class")?.addEventListener("input", ({ target }) =>
+  showClasses(data.classes.filter(({ kind }) => plain(kind).includes(plain(target.value.trim())))),
+);
 if (byId("accuracy")) {
   for (const key of ["truth", "predicted"]) offer(key, key);
   showAccuracy();
