@@ -244,6 +244,8 @@ class BayLime:
             preprocessed: As in `explain`.
             target: The function that was the target, if the explanation comes from a file.
         """
+        if not isinstance(explanation, Explanation):
+            raise ValueError("extend takes one Explanation. Call it for each of a list.")
         was = explanation.settings
         if n_samples is None and until is None:
             raise ValueError("Say how far to extend, with n_samples or until.")
@@ -363,7 +365,9 @@ class BayLime:
                     samples=Samples(masks, column.contiguous(), output == "probability"),
                     prior=resolved,
                     model_calls=game.ledger.calls,
-                    settings=made(task=readout.task, returns=readout.returns, output=output),
+                    settings=_noted(
+                        made(task=readout.task, returns=readout.returns, output=output), [aim.note]
+                    ),
                     predicted_class=None if top is None else Class(top, sight.names[top]),
                     true_class=None if true is None else Class(true, sight.names[true]),
                 )
@@ -375,13 +379,16 @@ class BayLime:
         was, calls = results[0].settings, game.ledger.calls
         masks = _DESIGNS[was.design](total, len(results[0].partition), was.seed)[was.n_samples :]
         scores, outcome = game.scores(masks, progress=self.progress), game.outcome()
-        outcome["notes"] = tuple(dict.fromkeys(was.notes + outcome["notes"]))
+        notes, outcome = (
+            outcome.pop("notes"),
+            outcome | {"n_samples": total, "stopped": "n_samples"},
+        )
         grown = (
             replace(
                 result,
                 samples=result.samples.extended(masks, column),
                 model_calls=result.model_calls + game.ledger.calls - calls,
-                settings=replace(result.settings, n_samples=total, stopped="n_samples", **outcome),
+                settings=_noted(replace(result.settings, **outcome), notes),
             )
             for result, column in zip(results, scores.T, strict=True)
         )
@@ -403,6 +410,10 @@ class BayLime:
 def as_explainer(model: Any) -> BayLime:
     """Return a `BayLime` as it is, and a default one for any model."""
     return model if isinstance(model, BayLime) else BayLime(model)
+
+
+def _noted(settings: Settings, notes: Sequence[str]) -> Settings:
+    return replace(settings, notes=tuple(filter(None, dict.fromkeys([*settings.notes, *notes]))))
 
 
 def _check_rule(rule: object, n_samples: int, cap: int) -> None:

@@ -259,6 +259,39 @@ def test_boxes_and_masks_are_in_the_pixels_of_the_users_image(tmp_path):
         assert ask(maps, bl.Pixels(given, 1))[1].target.mask.equal(MASK)
 
 
+def test_results_carry_over_to_another_crop_of_the_image(tmp_path):
+    def ask(steps, target, **options):
+        model = bl.Classifier(Planted(maps), preprocess=T.Compose([*steps, T.ToTensor()]))
+        image, explainer = Image.new("RGB", (72, 24), "white"), bl.BayLime(model, fill="gray")
+        return explainer.explain(image, target=target, segments=SEGMENTS, n_samples=64, **options)
+
+    squash, crop = [T.Resize((SIDE, SIDE))], [T.CenterCrop(SIDE)]
+    ask(crop, bl.Pixels(SEGMENTS < 3, 1)).save(tmp_path / "a.baylime")
+    first = bl.load(tmp_path / "a.baylime")  # the top third of the middle third
+    second = ask(squash, first.target, prior=first)
+    assert second.target.mask.equal(SEGMENTS == 1)
+    assert first.label == second.label == "class 1 over 11.1% of the image"
+    middle = first.weights.view(3, 3).sum(1)
+    moved = nn.functional.pad(middle[:, None], (1, 1)).flatten()
+    torch.testing.assert_close(3 * second.prior.values[0], moved)
+    expected = bl.metrics.agreement(second, moved)
+    assert bl.metrics.agreement(second, first).cosine == pytest.approx(expected.cosine)
+    assert bl.metrics.agreement(first, first.heatmap(original=True)).cosine == pytest.approx(1)
+    assert "only 33% of the mask" in str(ask(crop, bl.Pixels(np.ones((24, 72), bool), 1)))
+
+
+def test_the_top_view_leaves_out_negligible_segments():
+    result = explain(Planted(lambda z: z), lambda z: z[:, 4] + z[:, 0] / 100)
+    assert (result.overlay("top")[4, 4] == result.overlay("top")[4, 20]).all()
+
+
+def test_a_box_that_is_cut_or_empty_says_so():
+    model = bl.Classifier(Planted(listed), preprocess=T.Compose([T.CenterCrop(SIDE), T.ToTensor()]))
+    ask = partial(bl.BayLime(model).explain, Image.new("RGB", (72, 24), "white"), n_samples=4)
+    assert "only 25% of the box" in str(ask(target=bl.Box((0, 4, 32, 20), 1)))
+    assert "detects no class 7 in this box" in str(ask(target=bl.Box((26, 4, 38, 20), 7)))
+
+
 def test_a_detection_that_reaches_past_the_image_matches_itself():
     def head(z):
         return [{"boxes": [[-4, 2, 30, 9]], "labels": [1], "scores": [0.8]} for _ in z]
@@ -303,6 +336,8 @@ def test_the_other_image_is_preprocessed_as_the_image_is(tmp_path):
         (maps, 2, "finds no class 2"),
         (lambda z: maps(z).sigmoid(), bl.Pixels(MASK, 1), "ambiguous"),
         (listed, bl.Box(BOX, "dog"), "no labels"),
+        (listed, (2, 4, 14, 20), "classes or a box"),
+        (listed, bl.Contrast(), "needs a classifier"),
         (listed, 5, "detects no class 5"),
         (queried, bl.Box(BOX, 2), "Unknown class 2"),
         (listed, bl.Top(1, above=0.999), "nothing above"),
@@ -412,3 +447,11 @@ def test_the_command_line(model, options, label, listing, tmp_path, monkeypatch)
             Image.fromarray(~MASK.numpy()).save(name)
         run = CliRunner().invoke(main, ["explain", *given, *options.split(), "--out", "out"])
         assert run.exit_code != 0 and "another content" in run.output
+
+
+def test_check_describes_a_photo_with_no_detection_and_one_target_is_given(tmp_path):
+    Image.new("RGB", (SIDE, SIDE), "white").save(tmp_path / "a.png")
+    given = ["check", str(tmp_path / "a.png"), "--model", "test_targets:segmenter"]
+    run = CliRunner().invoke(main, [*given, "--target", "bed"])
+    assert run.exit_code == 0 and "finds no bed" in run.stdout and "24 x 24" in run.stdout
+    assert "Give one" in CliRunner().invoke(main, [*given, "--target", "a", "--target", "b"]).output

@@ -90,6 +90,10 @@ def test_a_hugging_face_detector(tmp_path):
     smaller, _ = run(bl.load_classifier(f"hf:{tmp_path}", size=32))
     assert smaller.input.shape == (3, 32, 48) and smaller.frame.cut_off == 0
 
+    processor.pad_size = {"height": 80, "width": 80}  # boxes are shares of the image without it
+    processor.save_pretrained(tmp_path)
+    assert run(bl.load_classifier(f"hf:{tmp_path}"))[0].frame == image.frame
+
 
 def test_a_hugging_face_segmentation_model(tmp_path):
     config = hf.SegformerConfig(hidden_sizes=[8, 8, 10, 8], depths=[1] * 4, num_labels=3)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from ..explainer import BayLime, Target
-from ..games.aims import ranked, settle
+from ..games.aims import NothingFoundError, ranked, settle
 from ..games.images import ImageGame
 from ..games.targets import SimilarTo
 from ..image.masked import MaskedImage
@@ -30,7 +30,21 @@ def diagnose(
     image = prepare()
     if target is None and explainer.model.task == "embedding":
         target = SimilarTo(replace(image, input=image.input.flip(-1)), "its mirror image")
-    with explainer.playing(image, [target]) as game:
+    described = {"Input": image.reading, "Preprocessing": image.describe()}
+    try:
+        return _tried(explainer, prepare, target, n_samples, described)
+    except NothingFoundError as error:
+        return {"Model": explainer.model.name, "Prediction": str(error)} | described
+
+
+def _tried(
+    explainer: BayLime,
+    prepare: Callable[[], MaskedImage],
+    target: Target,
+    n_samples: int,
+    described: dict[str, str],
+) -> dict[str, str]:
+    with explainer.playing(image := prepare(), [target]) as game:
         try:
             layer = gradcam_layer(game)
             cam = f"{layer.name} ({' x '.join(map(str, layer.grid))})"
@@ -47,8 +61,7 @@ def diagnose(
         "Prediction": prediction,
         "Can explain": offer,
         "Target": f"{record.label}: {record.prediction:.3g}",
-        "Input": image.reading,
-        "Preprocessing": image.describe(),
+        **described,
         "Output": str(game.aims[0].readout).removeprefix("The model's output was "),
         "Grad-CAM layer": cam,
         "Precision": f"{settings.precision}, on {copy}{', compiled' * settings.compiled}",

@@ -21,6 +21,14 @@ def _choice(name: str, choices: tuple[str, ...], default: str | None, text: str)
 
 
 _PROGRESS = click.option("--progress/--no-progress", default=None, help="[default: in a terminal]")
+
+
+def _only_one(_context: Any, _option: Any, values: tuple[str, ...]) -> str | None:
+    if len(values) > 1:
+        raise click.BadParameter("Give one, and run the command again for each other class.")
+    return values[0] if values else None
+
+
 _OPTIONS = [
     click.option(
         "--model",
@@ -41,7 +49,13 @@ _OPTIONS = [
     click.option("--std", metavar="R,G,B", help="What they are then divided by."),
     _choice("--task", defaults.TASKS, None, "Where it differs from the model's own."),
     _choice("--returns", defaults.RETURNS, None, "What the model's outputs are."),
-    click.option("--target", metavar="CLASS", help="An index or a name.  [default: the predicted]"),
+    click.option(
+        "--target",
+        metavar="CLASS",
+        multiple=True,
+        callback=_only_one,
+        help="An index or a name.  [default: the predicted]",
+    ),
     click.option("--against", metavar="CLASS", help="Explain why the target and not this class."),
     click.option("--box", metavar="X0,Y0,X1,Y1", help="Explain a detector's detection there."),
     click.option("--mask", metavar="FILE", help="Explain a segmentation of these pixels."),

@@ -15,8 +15,8 @@ from torch.nn.functional import interpolate, normalize
 from ..base import limits
 from ..base.devices import send, widest_float
 from ..image.arrays import as_tensor
-from ..image.frame import known
-from ..image.maps import mask_at_input
+from ..image.frame import carried, known
+from ..image.maps import mask_at_input, read_map
 from ..models.classifier import find_target
 from ..models.outputs import OutputError, as_table
 from ..models.readout import Readout
@@ -24,6 +24,12 @@ from .sight import Outputs, Sight
 from .targets import Box, Contrast, Label, Mistake, Pixels, SimilarTo, Target, Top, Unsaved
 
 _BACKGROUNDS = {"background", "bg", "unlabeled", "unlabelled", "void", "class 0", "label_0"}
+_NAME_BOX = "Give a Box and its label, or --box and --target."
+_NAME_MASK = "Give Pixels(mask, label), or --mask and --target."
+
+
+class NothingFoundError(ValueError):
+    """The model finds nothing that a target could stand for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,12 +41,14 @@ class Aim:
         label: Its name.
         readout: How the outputs are read.
         score: From a batch's outputs to its (N,) log-odds, or to values if `readout` has no odds.
+        note: What the user should know about it.
     """
 
     target: Any
     label: str
     readout: Readout
     score: Callable[[Outputs], Tensor]
+    note: str = ""
 
 
 def settle(targets: Sequence[Target] | Top, sight: Sight) -> list[Aim]:
@@ -50,7 +58,10 @@ def settle(targets: Sequence[Target] | Top, sight: Sight) -> list[Aim]:
         wanted = (target for target, size in ranked(sight) if least is None or size > least)
         if not (targets := list(islice(wanted, count))):
             above = "" if least is None else f" above {least}"
-            raise ValueError(f"The model finds nothing{above} in this image.")
+            raise NothingFoundError(f"The model finds nothing{above} in this image.")
+    plain = [target for target in targets if isinstance(target, int | float)]
+    if sight.kind == "detection" and len(plain) == 4 and isinstance(targets, tuple):
+        raise ValueError(f"Four numbers could be classes or a box. Give a list, or Box({targets}).")
     if not len(targets):
         raise ValueError("No target is given. Name at least one class.")
     aims = [_settle(target, sight) for target in targets if not isinstance(target, Mistake)]
@@ -84,8 +95,10 @@ def _settle(target: Any, sight: Sight) -> Aim:
             f"The target was the function {target.name}, which a file does not hold. Give it "
             "again as target=."
         )
-    if isinstance(target, Top):
-        raise ValueError("Top stands for several targets. Give it alone, and not in a list.")
+    if isinstance(target, Top | list | tuple):
+        raise ValueError(
+            "Top and a list stand for several targets. Give it alone as the target of explain."
+        )
     if type(target) in _KINDS:
         return _KINDS[type(target)](target, sight)
     if callable(target):
@@ -100,9 +113,11 @@ def _settle(target: Any, sight: Sight) -> Aim:
 
 
 def _contrast(target: Contrast, sight: Sight) -> Aim:
+    if sight.kind != "classes" or not sight.readout.has_odds:
+        raise ValueError(
+            "A contrast needs a classifier. For this model, give a function as target."
+        )
     readout, names = sight.readout, sight.names
-    if not readout.has_odds:
-        raise ValueError("A regression has no classes to contrast. Give a function as the target.")
     named = [None if c is None else find_target(c, names) for c in (target.a, target.b)]
     others = (index for index, _ in ranked(sight) if index not in named)
     a, b = (next(others, -1) if index is None else index for index in named)
@@ -122,7 +137,7 @@ def _box(target: Box, sight: Sight) -> Aim:
         if best is None:
             what = "nothing" if label is None else f"no {_name(names, label)}"
             where = "this image" if near is None else "this box"
-            raise ValueError(f"The model detects {what} in {where}. Give a Box and its label.")
+            raise NothingFoundError(f"The model detects {what} in {where}. " + _NAME_BOX)
         target = best[0] if target.box is None else replace(target, label=best[0].label)
     else:
         target = replace(target, label=label)
@@ -132,10 +147,14 @@ def _box(target: Box, sight: Sight) -> Aim:
         found = out.detections
         return found.matches(send(box, found.boxes.device), index).amax((1, 2))
 
-    place = ", ".join(str(round(value)) for value in target.box or ())
-    return Aim(
-        target, f"{_name(names, index)} at ({place})", Readout("detection", found.scored_by), score
-    )
+    assert target.box is not None
+    whole = known(sight.image.frame).box_to_input(target.box) if target.original else target.box
+    seen = (box[2:] - box[:2]).prod() / ((whole[2] - whole[0]) * (whole[3] - whole[1]))
+    name = f"{_name(names, index)} at ({', '.join(str(round(value)) for value in target.box)})"
+    note = _cut_off("box", float(seen))
+    if not score(sight.batches[0])[0]:
+        note = f"The model detects no {_name(names, index)} in this box."
+    return Aim(target, name, Readout("detection", found.scored_by), score, note)
 
 
 def _corners(target: Box, sight: Sight) -> Tensor:
@@ -176,25 +195,22 @@ def _detected(sight: Sight, near: Tensor | None, label: int | None) -> Iterator[
 def _pixels(target: Pixels, sight: Sight) -> Aim:
     readout, names, size = sight.pixel_readout, _pixel_names(sight), sight.image.input.shape[1:]
     index = _index(target.label, names, len(names))
-    grid = sight.batches[0].maps.shape[2:]
+    grid, frame = sight.batches[0].maps.shape[2:], sight.image.frame
     mask = None
     if target.mask is not None:
-        mask = mask_at_input(target.mask, tuple(size), sight.image.frame, "mask", target.original)
+        given = carried(target.mask, target.frame, frame)
+        mask = mask_at_input(given, tuple(size), frame, "mask", target.original)
     if index is None:
         shares = (_predicted(sight) * (1 if mask is None else _cover(mask, grid))).flatten(1).sum(1)
         order = shares.argsort(descending=True, stable=True).tolist()
         index = next((i for i in order if shares[i] > 0 and not _is_background(names, i)), None)
         if index is None:
-            raise ValueError("The model finds only background. Give Pixels(mask, label).")
+            raise NothingFoundError("The model finds only background. " + _NAME_MASK)
     if mask is None:
-        mask = (
-            interpolate(_predicted(sight)[None, index, None].float(), size, mode="nearest-exact")[
-                0, 0
-            ]
-            > 0
-        )
+        coarse = _predicted(sight)[None, index, None].float()
+        mask = interpolate(coarse, size, mode="nearest-exact")[0, 0] > 0
         if not mask.any():
-            raise ValueError(f"The model finds no {names[index]}. Give Pixels(mask, label).")
+            raise NothingFoundError(f"The model finds no {names[index]}. " + _NAME_MASK)
     cover = _cover(mask, grid)
     window = tuple(slice(int(at.min()), int(at.max()) + 1) for at in cover.nonzero().T)
     weights = cover[window] / cover.sum()
@@ -203,10 +219,22 @@ def _pixels(target: Pixels, sight: Sight) -> Aim:
         chances = readout.probability(out.maps[:, :, *window].float(), index)
         return (chances * send(weights, chances.device)).flatten(1).sum(1)
 
-    label = f"{_brief(names[index])} over {100 * float(mask.float().mean()):.3g}% of the image"
-    return Aim(
-        Pixels(mask, index, original=False), label, Readout("segmentation", readout.returns), score
-    )
+    share, note = float(mask.float().mean()), ""
+    if frame and frame.spans:
+        share = frame.share_of(mask)
+        if (
+            target.mask is not None
+            and not target.frame
+            and (theirs := read_map(target.mask, "mask")).shape[-2:] != size[-2:]
+        ):
+            note = _cut_off("mask", share / float(theirs.bool().float().mean()))
+    label = f"{_brief(names[index])} over {100 * share:.3g}% of the image"
+    settled = Pixels(mask, index, original=False, frame=frame)
+    return Aim(settled, label, Readout("segmentation", readout.returns), score, note)
+
+
+def _cut_off(name: str, seen: float) -> str:
+    return f"The crop leaves the model only {seen:.0%} of the {name}." if seen < 0.9 else ""
 
 
 def _cover(mask: Tensor, grid: torch.Size) -> Tensor:

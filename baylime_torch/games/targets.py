@@ -3,10 +3,12 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any
 
 from torch import Tensor
+
+from ..image.frame import Frame
 
 Label = int | str | None
 
@@ -92,12 +94,14 @@ class Pixels(_HoldsTensors):
             None is wherever the model predicts the label.
         label: A class index or name. None is the largest class in the mask, background aside.
         original: Where the two have one size, the mask is of the image, and not of the input.
+        frame: That of the input which the mask is of. An explanation fills it in.
     """
 
     mask: Any = field(default=None, repr=False)
     label: Label = None
     _: KW_ONLY
     original: bool = field(default=True, repr=False, compare=False)
+    frame: Frame | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,17 +138,18 @@ def taken_apart(target: Any, name: str) -> tuple[Any, dict[str, Tensor]]:
     if isinstance(target, int):
         return target, {}
     target = Unsaved(name) if callable(target) else target
-    parts = {f.name: getattr(target, f.name) for f in fields(target)}
+    parts = {f.name: getattr(target, f.name) for f in fields(target) if f.name != "frame"}
     tensors = {key: part for key, part in parts.items() if isinstance(part, Tensor)}
     plain = {key: part for key, part in parts.items() if key not in tensors}
     return {"kind": type(target).__name__} | plain, tensors
 
 
-def put_together(plain: Any, tensors: dict[str, Tensor]) -> Any:
-    """Return the target that `taken_apart` took apart."""
+def put_together(plain: Any, tensors: dict[str, Tensor], frame: Frame | None) -> Any:
+    """Return the target that `taken_apart` took apart, for the frame of its explanation."""
     if isinstance(plain, int):
         return plain
-    return _KINDS[plain["kind"]](**{k: v for k, v in plain.items() if k != "kind"}, **tensors)
+    target = _KINDS[plain["kind"]](**{k: v for k, v in plain.items() if k != "kind"}, **tensors)
+    return replace(target, frame=frame) if isinstance(target, Pixels) else target
 
 
 def _corners(box: Any) -> tuple[float, ...]:

@@ -60,6 +60,11 @@ class Frame:
         """The share of the user's image that the model does not see."""
         return 1 - math.prod(b - a for a, b, _, _ in self._known()) / math.prod(self.original_size)
 
+    def share_of(self, mask: Tensor) -> float:
+        """Return the share of the user's image that a mask of the input covers."""
+        scale = math.prod(abs((b - a) / (d - c)) for a, b, c, d in self._known())
+        return min(1.0, int(mask.sum()) * scale / math.prod(self.original_size))
+
     def to_input(
         self, values: Tensor | ArrayLike, outside: float = 0, *, average: bool = False
     ) -> Tensor:
@@ -103,12 +108,23 @@ class Frame:
             raise ValueError(
                 f"Where the model's input lies in the image is not known: {self.why_unknown}. Work "
                 f"at the size of the input, {self.input_size}, which BayLime.prepare(image).photo "
-                "shows."
+                "shows; a Box then needs original=False."
             )
         return self.spans
 
     def _back(self) -> list[Span]:
         return [(c, d, a, b) for a, b, c, d in self._known()]
+
+
+def carried(values: Tensor, old: Frame | None, new: Frame | None) -> Tensor:
+    """Return a map of one input where it lies in another input of an image of the same size.
+
+    It is returned as it is if the two frames are equal, or cannot be related.
+    """
+    related = old and new and old.spans and new.spans and old.original_size == new.original_size
+    if not (old and new and related) or old == new:
+        return values
+    return new.to_input(old.to_original(values), average=values.is_floating_point())
 
 
 def known(frame: Frame | None) -> Frame:

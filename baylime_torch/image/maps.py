@@ -90,7 +90,9 @@ def _at_input(
     values: Tensor, size: Size, frame: Frame | None, name: str, outside: int, original: bool
 ) -> Tensor:
     if values.is_floating_point() and (values.frac() != 0).any():
-        raise ValueError(f"The {name} holds fractions or NaN. Give whole numbers.")
+        raise ValueError(
+            f"The {name} holds fractions or NaN. Give whole numbers, or a mask such as m > 0.5."
+        )
 
     def has(shape: Size) -> bool:
         return values.squeeze().shape == torch.Size(n for n in shape if n > 1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..image.arrays import as_tensor
-from ..image.frame import Frame
+from ..image.frame import Frame, carried
 from ..image.segments import Segments
 from ..priors.maps import segment_sums
 from ..results.explanation import Explanation
@@ -40,9 +40,10 @@ def weights_of(
     A heat map is summed over each segment. One that is already constant on every segment, as
     Captum's Lime and `Explanation.heatmap` return, holds the weights themselves.
     """
-    explained = attribution.partition if isinstance(attribution, Explanation) else None
-    if explained and segments and not explained.index.equal(segments.index):
-        return segment_sums(attribution.as_prior(), segments)
+    if isinstance(attribution, Explanation) and segments:
+        moved = carried(spread := attribution.as_prior(), attribution.frame, frame)
+        if moved is not spread or not attribution.partition.index.equal(segments.index):
+            return segment_sums(moved, segments)
     if isinstance(attribution, Weighted):
         attribution = attribution.weights
     values = as_tensor(attribution).double()

@@ -178,14 +178,16 @@ def _table(runs: Iterable[Attribution], segments: Partition) -> Tensor:
     """Return (R, S) weights, all NaN if any run is all zero."""
     runs = list(runs)
     partition = partition_of(segments, *runs)
-    for shape in (tuple(run.shape) for run in runs if getattr(run, "ndim", 0) == 2):
+    frame = next((a.frame for a in (segments, *runs) if isinstance(a, Explanation)), None)
+    shapes = {tuple(run.shape) for run in runs if getattr(run, "ndim", 0) == 2}
+    for shape in shapes - {frame and frame.original_size}:
         size = tuple(partition.index.shape) if partition else ()
         if len(size) == 2 and min(shape) > 1 and abs(shape[0] - shape[1] * size[0] / size[1]) > 1:
             raise ValueError(
                 f"A map of shape {shape} has other proportions than the segments, {size}. Crop it "
                 "as the model's input was cropped."
             )
-    rows = [weights_of(run, partition) for run in runs]
+    rows = [weights_of(run, partition, frame) for run in runs]
     if len(rows) < 2 or len({len(row) for row in rows}) > 1:
         raise ValueError(
             "Give at least two attributions of one size, or segments= to compare them on."

@@ -13,8 +13,8 @@ from .survey import survey
 _SCORE_NAMES = ("logits", "logit", "probabilities", "probs", "scores", "out", "output", "pred")
 _EMBEDDING_NAMES = ("image_embeds", "embedding", "embeddings", "pooler_output", "features")
 _NO_CLASSES = (
-    "The model returns an embedding, which has no classes. Give target=SimilarTo(other), or a "
-    "function as the target."
+    "The model returns an embedding, which has no classes. Give target=SimilarTo(other) or a "
+    "function; on the command line, --similar-to."
 )
 
 

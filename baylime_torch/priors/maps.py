@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..bayes.prior import Prior, Shapes
 from ..image.arrays import resize
-from ..image.frame import Frame, Size, known
+from ..image.frame import Frame, Size, carried, known
 from ..image.maps import is_drawn, read_map
 from ..image.segments import Segments
 
@@ -43,7 +43,9 @@ def resolve_prior(
         if isinstance(source, Prior):
             raise ValueError("A Prior cannot be combined with other priors. Give it alone.")
         if hasattr(source, "as_prior"):
-            values = segment_sums(source.as_prior(), segments, None)
+            values = segment_sums(
+                carried(source.as_prior(), getattr(source, "frame", None), frame), segments
+            )
         elif _is_map(source):
             values = segment_sums(source, segments, frame, framed=True)
         elif (computed := compute(source)) is not None:

@@ -109,7 +109,8 @@ def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> tuple[Recor
         prior = Shapes(tuple(header["prior"]["names"]), tensors["prior_shapes"])
     plain: dict[str, Any] = {name: header[name] for name in _SCALARS}
     parts = {k.removeprefix("target_"): v for k, v in tensors.items() if k.startswith("target_")}
-    plain["target"] = put_together(header["target"], parts)
+    frame = Frame.from_dict(header["frame"]) if "frame" in header else None
+    plain["target"] = put_together(header["target"], parts, frame)
     plain |= {name: Class(*header[name]) for name in _CLASSES if header.get(name)}
     record = Record(
         **plain,
@@ -121,6 +122,6 @@ def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> tuple[Recor
         ),
         prior=prior,
         settings=settings,
-        frame=Frame.from_dict(header["frame"]) if "frame" in header else None,
+        frame=frame,
     )
     return record, Posterior(tensors["mean"], tensors["covariance"], **header["posterior"])

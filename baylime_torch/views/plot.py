@@ -1,6 +1,7 @@
 """One panel of an image's explanation, on any axes or as an array."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -129,12 +130,18 @@ def draw_scale(axes: Axes, layer: Layer, cmap: Colormap) -> None:
     for x, name, edge in zip((1, 0), layer.sides, ("right", "left"), strict=False):
         place: dict[str, Any] = {"xy": (x, 0), "xycoords": "axes fraction", "xytext": (0, -15)}
         words: dict[str, Any] = {"ha": edge, "va": "top", "size": "small", "parse_math": False}
-        axes.annotate(f"for {short(name, 12)}", textcoords="offset points", **place, **words)
+        axes.annotate(
+            textwrap.fill(f"for {short(name, 28)}", 17, max_lines=2, placeholder="…"),
+            textcoords="offset points",
+            **place,
+            **words,
+        )
+    lines = max((text.get_text().count("\n") + 1 for text in axes.texts), default=0)
     axes.set_yticks([])
     axes.tick_params(length=2, pad=2, labelsize="small")
     axes.spines[:].set(linewidth=0.4, color="0.5")
     faded = "" if layer.certain is None else "\nlower strip: where the sign is uncertain"
-    axes.set_xlabel(layer.caption + faded, size="small", labelpad=13 if layer.sides else 2)
+    axes.set_xlabel(layer.caption + faded, size="small", labelpad=2 + 11 * lines)
 
 
 def _draw_numbers(

@@ -34,7 +34,8 @@ def draw_bars(
     axes.barh(rows, values, height=0.68, color=[cmap(0.5 + 0.5 * level) for level in levels])
     axes.update_datalim([(math.copysign(reach, sum(values[:1])), 0)])
     halves = [(w.high - w.low) / 2 for w in weights]
-    axes.errorbar(values, rows, xerr=halves, fmt="none", ecolor="0.15", capsize=2, linewidth=1)
+    for colour, width in (("white", 2.4), ("0.15", 1)):  # edged, to show on a bar of any colour
+        axes.errorbar(values, rows, xerr=halves, fmt="none", ecolor=colour, capsize=2, lw=width)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(rows, names, parse_math=False)
     axes.set_ylim(max(len(weights), 3) - 0.4, -0.6)

@@ -70,8 +70,9 @@ class Finding:
 
     @property
     def positive(self) -> list[Weight]:
-        """The positive weights, the largest first."""
-        return [w for w in self.ranked if w.weight > 0]
+        """The positive weights, the largest first, down to a twentieth of it."""
+        above = [w for w in self.ranked if w.weight > 0]
+        return [w for w in above if 20 * w.weight > above[0].weight]
 
     def positions(self, weights: Sequence[Weight]) -> list[int]:
         """Return where these weights stand in the posterior."""

@@ -72,9 +72,10 @@ def photo_title(finding: Finding) -> str:
 
 
 def smallness(finding: Finding) -> str:
-    """Return a warning if the weights are negligible, and otherwise nothing."""
+    """Return a warning if the weights are negligible or all uncertain, and otherwise nothing."""
     if not finding.negligible or math.isinf(finding.moved):
-        return ""
+        unsure = finding.ranked[0].weight and not any(w.certain for w in finding.ranked)
+        return "The sign of every weight is uncertain. More samples may settle it." * bool(unsure)
     bound, unit = f"{finding.negligible_below:.2g}", UNITS[finding.unit]
     if finding.unmoved:
         return f"No mask moves the {unit} by more than {finding.moved:.2g}."

@@ -38,6 +38,8 @@ def load(order: Order) -> Classifier:
     processor = read(transformers.AutoImageProcessor, "preprocessor_config.json")
     head = _head(order, config)
     net = _network(order, getattr(transformers, f"AutoModelFor{head}".removesuffix("For")), config)
+    if head == "ObjectDetection" and getattr(processor, "pad_size", None):
+        processor.pad_size = None  # transformers masks padding out, and scales boxes without it
     if order.recipe or channels_of(net) != 3:
         recipe = recipes.from_processor(processor) | order.recipe
         processor = recipes.transform_of(recipe, channels_of(net))
