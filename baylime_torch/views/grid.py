@@ -168,7 +168,7 @@ def _foot(scenes: Sequence[Scene], views: Sequence[str]) -> float:
     """Return the inches that the panels' own scales need under them."""
     if set(views) <= {"photo", "top", "other"}:
         return _GAP
-    return _FOOT + 0.15 * any(scene.finding.sides for scene in scenes)
+    return _FOOT + 0.3 * any(scene.finding.sides for scene in scenes)
 
 
 def _panel_size(shapes: list[tuple], side: float, views: Sequence[str]) -> tuple[float, float]:
