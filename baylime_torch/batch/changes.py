@@ -100,13 +100,12 @@ class Shift:
 
 def paired(before: Sequence[Card], after: Sequence[Card]) -> list[tuple[Card, Card]]:
     """Return the cards of the same images: by content or else by name, of one class if possible."""
-    known = {c for card in before for c in (card.predicted, card.true, card.subject) if c}
-    names, numbers = {c.number: c.name for c in known}, {c.name: c.number for c in known}
-    for number, name in filter(None, (c for card in after for c in (card.predicted, card.subject))):
-        if number >= 0 and (number, name) not in known and (number in names or name in numbers):
+    names = dict(c for card in before for c in (card.predicted, card.true, card.subject) if c)
+    for number, name in (c for card in after for c in (card.predicted, card.subject) if c):
+        if number >= 0 and names.get(number, name) != name:
             raise ValueError(
-                f"The two audits name their classes differently: {name!r} is class {number} in "
-                "the second only. Audit both models with the same labels."
+                f"The two audits name their classes differently: class {number} is "
+                f"{names[number]!r} and then {name!r}. Audit both models with the same labels."
             )
     images: list[Callable[[Card], Hashable]] = [
         lambda card: (card.name, card.input),
