@@ -1,6 +1,8 @@
 """An audit never loses, mixes or doubles results, whatever happens between two commands."""
 
+import errno
 import os
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -139,6 +141,37 @@ def test_the_data_moves_alone_with_copies_an_edit_and_a_deletion():
     assert "3 already finished, 1 changed" in explain("data").stdout
     cells = {"00": "0", "01": "9", "triplet": "0", "twin": "0"}
     assert rows() == [(f"data/{name}.png", cell) for name, cell in cells.items()] and complete()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_results_follow_their_photos_through_any_exchange_of_names(seed):
+    explain("photos")
+    explain("photos", "--target", "plain")
+    rng, folder, cells = random.Random(seed), Path("photos"), dict(enumerate(range(3)))
+    before = set(results("out").values())
+    for step in range(3):
+        contents = {cell: (folder / f"{at:02}.png").read_bytes() for at, cell in cells.items()}
+        shutil.rmtree(folder)
+        folder = rng.choice([folder, Path(f"photos{step}")])
+        folder.mkdir()
+        kept = [*contents][step == 1 and seed % 2 :]  # or one is deleted, and may leave its name
+        cells = dict(sorted(zip(rng.sample(range(4), len(kept)), kept, strict=True)))
+        for at, cell in cells.items():
+            (folder / f"{at:02}.png").write_bytes(contents[cell])
+        assert "Nothing is left" in explain(folder).stdout
+        named = {f"{folder}/{at:02}.png": cell for at, cell in cells.items()}
+        assert rows() == [(name, str(cell)) for name, cell in named.items() for _ in range(2)]
+        assert all(bl.load(f"out/{n}.baylime").top(1)[0].segment == c for n, c in named.items())
+        assert set(results("out").values()) == before and complete()
+
+
+def test_a_closed_pipe_is_no_failure_to_write(monkeypatch):
+    def echo(text):
+        if "Saved" in text:
+            raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    monkeypatch.setattr("click.echo", echo)
+    assert explain("photos").stderr == ""
 
 
 def test_an_edit_outdates_the_photos_other_targets_and_may_change_its_prediction():

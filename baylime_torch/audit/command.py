@@ -267,7 +267,7 @@ def _resumable(folder: Folder) -> Iterator[None]:
     except KeyboardInterrupt:
         raise KeyboardInterrupt(advice) from None
     except OSError as error:
-        if not error.strerror:
+        if not error.strerror or isinstance(error, BrokenPipeError):
             raise
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         fix = "Free some space." if full else "Make it writable, or give another --out."

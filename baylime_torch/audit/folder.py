@@ -150,18 +150,18 @@ class Folder:
                 return True
         return self._replaces(note, stem)
 
-    def rename(self, note: Note, name: str) -> Note:
-        """Give a result, its figure and its note the image's new name."""
-        renamed = replace(note, name=name, stem=name + note.stem.removeprefix(note.name))
+    def move(self, note: Note, name: str, stem: str) -> Note:
+        """Give a result, its figure and its note another image's name, and the first free stem."""
+        free = first_free(Path(stem), lambda path: self.result(path.as_posix()).exists())
+        renamed = replace(note, name=name, stem=free.as_posix())
         old, new = self.result(note.stem), self.result(renamed.stem)
-        if new.exists():
-            return note
         self.write_note(renamed)
         new.parent.mkdir(parents=True, exist_ok=True)
         for suffix in (".baylime", FIGURE_SUFFIX):
             with contextlib.suppress(FileNotFoundError):
                 old.with_suffix(suffix).replace(new.with_suffix(suffix))
-        self.forget(note)
+        if renamed.stem != note.stem:
+            self.forget(note)
         return renamed
 
     def note_on(self, name: str, path: Path) -> Note:

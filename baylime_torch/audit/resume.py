@@ -38,29 +38,29 @@ def find_photos(folder: Folder, items: Sequence[Item]) -> dict[Note, Path]:
     """Return where each result's image is now or, if it is missing, where it should be.
 
     It is looked for at its old path and at its old place beside the folder, then by its content
-    among the items that have no result, then wherever its old neighbours have gone.
+    among the items that have no result of theirs, then wherever its old neighbours have gone.
     """
     given = {item.path: item.name for item in items}
     photos = _noted_photos(folder, "image", items)
-    lost = [note for note, path in photos.items() if _is_missing(path)]
+    lost = {note: path for note, path in photos.items() if not note.still_true_of(path)}
     if not lost:
         return photos
 
-    sizes, known = {note.stamp.partition(":")[0] for note in lost}, set(photos.values())
+    sizes = {note.stamp.partition(":")[0] for note in lost}
+    known = {path for note, path in photos.items() if note not in lost}
     spare: dict[str, dict[str, Path]] = defaultdict(dict)  # by content, then by name
     for path, name in given.items():
         if path not in known and os.path.isfile(path) and str(path.stat().st_size) in sizes:
             spare[folder.note_on(name, path).digest][name] = path
-    found: dict[Path, Path] = {}
+    found: dict[tuple[Path, str], Path] = {}  # by the old path and content
     for note in sorted(lost, key=lambda note: note.name not in spare[note.digest]):
-        if photos[note] not in found and (alike := spare[note.digest]):
-            found[photos[note]] = alike.pop(note.name if note.name in alike else next(iter(alike)))
-    known.update(found.values())
-    went = {old.parent: new.parent for old, new in found.items() if _is_missing(old.parent)}
-    for note in lost:
-        old = photos[note]
+        if (lost[note], note.digest) not in found and (alike := spare[note.digest]):
+            name = note.name if note.name in alike else next(iter(alike))
+            found[lost[note], note.digest] = alike.pop(name)
+    went = {old.parent: new.parent for (old, _), new in found.items() if _is_missing(old.parent)}
+    for note, old in lost.items():
         follows = went.get(old.parent, old.parent) / old.name
-        photos[note] = found.get(old) or (old if follows in known else follows)
+        photos[note] = found.get((old, note.digest)) or follows
     return photos
 
 
@@ -81,10 +81,15 @@ def sort_out(
     items_of = defaultdict(list)
     for item in items:
         items_of[item.path].append(item)
-    holders = {note.name: path for note, path in photos.items()}
+    holders = {  # of the names that stay
+        note.name: path
+        for note, path in photos.items()
+        if path in _places(folder, note) or path not in items_of
+    }
     roots = {item.root for item in items}
     work = Work(besides=sum(len(note.asked) for note in photos))
 
+    mine = []
     for at, group in enumerate(items_of.values()):
         name, notes = _name_in(folder, group[0], notes_of, holders)
         group = [replace(item, name=name) for item in group]
@@ -98,7 +103,20 @@ def sort_out(
                 f"{folder.result(name)} was not written by this run, and would be replaced. Move "
                 "it, or give another --out."
             )
-        notes = [note if note.name == name else folder.rename(note, name) for note in notes]
+        mine.append((group, notes))
+
+    # All make way first, as images may have taken each other's names.
+    moving = [
+        (g[0], n) for g, notes in mine if {n.name for n in notes} - {g[0].name} for n in notes
+    ]
+    moving.sort(key=lambda pair: not pair[1].still_true_of(pair[0].path))
+    aside = [folder.move(note, note.name, f"{note.stem}.moving") for _, note in moving]
+    moved = {
+        note: folder.move(now, item.name, item.name + note.stem.removeprefix(note.name))
+        for (item, note), now in zip(moving, aside, strict=True)
+    }
+    for group, notes in mine:
+        notes = [moved.get(note, note) for note in notes]
         checked = dict(filter(None, (_checked(folder, n, group[0], roots) for n in notes)))
         for item in group:
             answers = [note for note in checked if (item.target or target) in note.asked]
@@ -141,8 +159,8 @@ def _name_in(
 ) -> tuple[str, list[Note]]:
     """Return an image's name in the folder, and take its notes out of `notes_of`."""
     notes = notes_of.pop(item.path, [])
-    if notes and item.path in _places(folder, notes[0]):
-        return notes[0].name, notes  # though the working folder may be another
+    if stayed := next((note for note in notes if item.path in _places(folder, note)), None):
+        return stayed.name, notes  # though the working folder may be another
     name, holder = item.name, holders.get(item.name, item.path)
     if holder != item.path:
         twins = notes_of.get(holder)
