@@ -138,8 +138,39 @@ def test_a_training_modules_other_keys_are_left_out(prefix, extras, tmp_path):
 @pytest.mark.parametrize("key", ["head.weight", "mean"])
 def test_keys_that_may_bear_on_the_prediction_are_not_dropped(key, tmp_path):
     state = small_resnet().state_dict(prefix="model.") | {key: torch.ones(3)}
-    with pytest.raises(ValueError, match="do not fit"):
+    with pytest.raises(ValueError, match=rf"\(left over: {key}\)"):
         load_saved({"state_dict": state}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("plain", "averaged"), [("state_dict", "state_dict_ema"), ("model", "model_ema")]
+)
+def test_averaged_weights_are_taken_as_timm_takes_them(plain, averaged, tmp_path):
+    other = seeded(lambda: timm.create_model("test_resnet", num_classes=3), 1)
+    saved = {plain: small_resnet().state_dict(), averaged: other.state_dict(prefix="module.")}
+    model, net = load_saved(saved, tmp_path), small_resnet()
+    timm.models.load_checkpoint(net, str(tmp_path / "last.pth.tar"))
+    assert model.net.fc.weight.equal(net.fc.weight) and net.fc.weight.equal(other.fc.weight)
+
+
+def test_a_data_modules_settings_come_before_the_models(tmp_path):
+    data = {"image_size": 48, "mean": torch.full((3,), 0.5), "std": 0.25}
+    saved = {"state_dict": small_resnet().state_dict(), "hyper_parameters": {"img_size": 96}}
+    saved["datamodule_hyper_parameters"] = data
+    white = load_saved(saved, tmp_path).preprocess(Image.new("RGB", (90, 90), "white"))
+    assert white.shape == (3, 48, 48) and (white == 2).all()
+    data["mean"] = np.full(3, 0.5)  # which is not read, as only pickle could
+    with pytest.raises(ValueError, match="Give it as mean"):
+        load_saved(saved, tmp_path)
+    assert load_saved(saved, tmp_path, mean=0.5).preprocess(CAT).shape == (3, 48, 48)
+
+
+def test_a_vit_of_another_size_is_pointed_to_size(tmp_path):
+    net = seeded(lambda: timm.create_model("test_vit", img_size=64))
+    with pytest.raises(ValueError, match=r"pos_embed.*give that as size"):
+        load_saved(net.state_dict(), tmp_path, "timm:test_vit")
+    model = load_saved(net.state_dict(), tmp_path, "timm:test_vit", size=64)
+    assert same_outputs(model, net, model.preprocess(CAT))
 
 
 def test_the_preprocessing_is_the_checkpoints_unless_options_say_otherwise(tmp_path):
@@ -214,9 +245,9 @@ def test_a_timm_folder_brings_its_size_and_names(tmp_path):
 def test_a_vits_own_safetensors(tmp_path):
     import transformers as hf
 
-    def saved(folder, classes):
+    def saved(folder, classes, side=32):
         sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
-        config = hf.ViTConfig(**sizes, intermediate_size=8, image_size=32, num_labels=classes)
+        config = hf.ViTConfig(**sizes, intermediate_size=8, image_size=side, num_labels=classes)
         net = seeded(lambda: hf.ViTForImageClassification(config), classes)
         net.save_pretrained(tmp_path / folder)
         return net
@@ -232,6 +263,32 @@ def test_a_vits_own_safetensors(tmp_path):
         assert model.net(x).logits.equal(net(x).logits) and len(model.labels) == 3
     expected = plain_transform(T.Resize((32, 32)), std=0.25)(CAT)
     assert bl.load_classifier(spec, std=0.25).preprocess(CAT).equal(expected)
+    net, x = saved("large", 3, 48), torch.ones(1, 3, 48, 48)
+    torch.save(net.state_dict(), tmp_path / "large.pt")
+    with pytest.raises(ValueError, match="give that as size"):
+        bl.load_classifier(spec, weights=tmp_path / "large.pt")
+    model = bl.load_classifier(spec, weights=tmp_path / "large.pt", size=48, device="cpu")
+    assert model.net(x).logits.equal(net(x).logits)
+
+
+@pytest.mark.parametrize(("extra", "shown"), [("a.num_batches_tracked", False), ("a.bias", True)])
+def test_transformers_reports_only_what_matters(extra, shown, tmp_path, capfd, caplog):
+    import transformers as hf
+
+    net = hf.ResNetForImageClassification(hf.ResNetConfig(hidden_sizes=[8], depths=[1]))
+    net.save_pretrained(tmp_path, state_dict=net.state_dict() | {extra: torch.ones(1)})
+    hf.ViTImageProcessor().save_pretrained(tmp_path)
+    capfd.readouterr()
+    hf.logging.add_handler(caplog.handler)
+    try:
+        bl.load_classifier(f"hf:{tmp_path}")
+        assert (extra in caplog.text) == shown and "Loading weights" not in capfd.readouterr().err
+        caplog.clear()
+        type(net).from_pretrained(tmp_path)  # the user's own call is as it was
+        assert extra in caplog.text or not shown
+        assert "Loading weights" in capfd.readouterr().err
+    finally:
+        hf.logging.remove_handler(caplog.handler)
 
 
 def softmax_timm():
@@ -260,6 +317,19 @@ def test_a_factorys_softmax_head_is_not_applied_twice():
         ("{1: 'dog',\n 0: 'cat'}", "cat|dog"),
         ('{"dog": 1, "cat": 0}', "cat|dog"),
         ('["cat", "dog"]', "cat|dog"),
+        ("1=dog\n0=cat", "cat|dog"),
+        ("dog => 1\ncat => 0", "cat|dog"),
+        ("1 - dog\n0 - cat", "cat|dog"),
+        ("2. dog\n1. cat", "cat|dog"),
+        (",0\n0,cat\n1,dog", "cat|dog"),
+        (",id,name\n0,1,dog\n1,0,cat", "cat|dog"),
+        ("Nr;Tier\n1;dog\n0;cat", "cat|dog"),
+        ("names:\n  1: dog\n  0: cat", "cat|dog"),
+        ('{"dog": "1", "cat": "0"}', "cat|dog"),
+        ("0_cat\n1_dog", "0_cat|1_dog"),
+        ("10 - 19\n20 - 29", "10 - 19|20 - 29"),
+        ("stage=2\nstage=1", "stage=2|stage=1"),
+        ("1_dog\n0_cat", None),
         ("30 mph\n20 mph", "30 mph|20 mph"),
         ("grade 0\ngrade 1", "grade 0|grade 1"),
         ("7\n3", "7|3"),

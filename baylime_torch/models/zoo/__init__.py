@@ -71,7 +71,9 @@ def load_classifier(
     home = checked_device(device)
     declared = recipes.from_options(size, crop, mean, std)
     state = None if weights is None else read_checkpoint(Path(weights).expanduser())
-    recipe = recipes.from_settings(state.settings if state else {}) | declared
+    recipe = declared
+    for settings in (state.data_settings, state.settings) if state else ():
+        recipe = recipes.from_settings(settings, recipe)
     names = read_labels(Path(labels)) if isinstance(labels, str | os.PathLike) else labels
     order = Order(name, state, recipe, names, task)
     # Building a network draws its initial weights from the global generator.

@@ -6,7 +6,7 @@ import pickle
 import re
 import types
 import zipfile
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,16 @@ _BESIDE = re.compile(
     r"|torchvision\.transforms)\.(?!.*AttributeDict)|collections\.defaultdict|functools\.partial"
     r"|builtins\.(dict|list|tuple|int|float|str)$"
 )
+# Where the weights are. Averaged ones come first, as in timm's own loader.
+_STATES = (
+    "state_dict_ema",
+    "model_ema",
+    "state_dict",
+    "model_state_dict",
+    "model_state",
+    "model",
+    "net",
+)
 # What a training module holds besides its network. Anything else may bear on the prediction.
 _TRAINING = re.compile(
     r"loss|criteri|metric|accuracy|auroc|precision|recall|confusion|n_averaged"
@@ -42,43 +52,48 @@ class Checkpoint:
         state: The tensors, under the names that they have there.
         versions: Each module's `_metadata`, which some need in order to load.
         settings: The training script's arguments, or the `config.json` beside a timm model.
+        data_settings: Those of a Lightning data module.
     """
 
     path: Path
     state: dict[str, Tensor]
     versions: dict[str, Any]
     settings: dict[str, Any]
+    data_settings: dict[str, Any]
 
     def find(self, name: str) -> Tensor | None:
         """Return the network's tensor of that name, whatever wraps the network."""
         keys = [key for key in self.state if f".{key}".endswith(f".{name}")]
         return self.state[min(keys, key=len)] if keys else None
 
-    def unwrapped(self, expected: Mapping[str, Any]) -> tuple[dict[str, Tensor], str]:
-        """Return the network's own weights, and the prefix that its wrappers gave them."""
-        state, prefix = self.state, ""
-        while True:
-            state = {
-                key: value
-                for key, value in state.items()
-                if key in expected or not _TRAINING.search(key.partition(".")[0])
-            }
-            heads = {key.partition(".")[0] for key in state}
-            if state.keys() & expected.keys() or not all("." in key for key in state):
-                return state, prefix
-            if len(heads) != 1 or any(
-                key.partition(".")[0] in heads - {"model"} for key in expected
-            ):
-                return state, prefix
-            prefix += f"{heads.pop()}."
-            state = {key.partition(".")[2]: value for key, value in state.items()}
+    def unwrapped(self, expected: Mapping[str, Any]) -> tuple[dict[str, Tensor], str, list[str]]:
+        """Return the network's weights, the prefix that wrappers gave them, and the other keys.
+
+        The prefix is the one under which most of the expected names lie. What is held only for
+        training is left out.
+        """
+        counts = Counter(
+            key[: dot.end()]
+            for key in self.state
+            for dot in re.finditer(r"^|\.", key)
+            if key[dot.end() :] in expected
+        )
+        prefix = max(counts, key=lambda p: (counts[p], not _for_training(p), -len(p)), default="")
+        own, others = {}, []
+        for key, value in self.state.items():
+            name, inside = key.removeprefix(prefix), key.startswith(prefix)
+            if inside and (name in expected or not _for_training(name, 1)):
+                own[name] = value
+            elif not inside and not _for_training(key, prefix.count(".")):
+                others.append(key)
+        return own, prefix, others
 
     def load_into(self, net: Any) -> None:
         """Load the weights, all of them, or raise a ValueError that says which do not fit."""
         if not isinstance(net, nn.Module):
             raise ValueError("Weights can be loaded only into an nn.Module. Leave them out.")
         own: Any = net.state_dict()
-        found, prefix = self.unwrapped(own)
+        found, prefix, others = self.unwrapped(own)
         state: Any = OrderedDict((k, v) for k, v in own.items() if "num_batches_tracked" in k)
         names = {_plain(key): key for key in own}
         state.update((names.get(key, key), value) for key, value in found.items())
@@ -87,20 +102,46 @@ class Checkpoint:
             for name, current in getattr(own, "_metadata", {}).items()
         }
         try:
-            net.load_state_dict(state)
+            missing, unused = net.load_state_dict(state, strict=False)
         except RuntimeError as error:
-            raise self.misfit(one_line(error).partition("state_dict for ")[2][:200]) from error
+            shapes = re.findall(r"size mismatch for (\S+):", str(error))
+            self.check_fit(shapes or [one_line(error)[:200]], [], [])
+            raise
+        self.check_fit([], missing, [*others, *(prefix + key for key in unused)])
 
-    def misfit(self, cause: str) -> ValueError:
-        """Return the error for weights that belong to another network."""
-        return ValueError(
-            f"The weights in {self.path} do not fit the model ({cause}…). Check its name. For a "
-            "network with parts of your own, name a function that builds it, as file.py:build."
+    def check_fit(self, reshaped: list[str], missing: list[str], unused: list[str]) -> None:
+        """Raise a ValueError that names the tensors which do not fit, if there are any."""
+        kinds = {"of another shape": reshaped, "missing": missing, "left over": unused}
+        causes = "; ".join(
+            f"{kind}: {', '.join(keys[:3])}" + f" and {len(keys) - 3} more" * (len(keys) > 3)
+            for kind, keys in kinds.items()
+            if keys
         )
+        if reshaped:
+            advice = (
+                "If it was trained at another input size, give that as size. Else check its name."
+            )
+        elif missing:
+            advice = "Check its name."
+        else:
+            advice = (
+                "What is left over may bear on the prediction. If it does not, or if mean and std "
+                "can stand for it, save the network's own state_dict()."
+            )
+        if causes:
+            raise ValueError(
+                f"The weights in {self.path} do not fit the model ({causes}). {advice} For a "
+                "network with parts of your own, name a function that builds it, as file.py:build."
+            )
+
+
+def _for_training(key: str, depth: int | None = None) -> bool:
+    return any(map(_TRAINING.search, key.split(".")[:depth]))
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
     """Read a safetensors file, or one from `torch.save` with `weights_only=True`."""
+    path = path / "model.safetensors" if path.is_dir() else path
     if not path.is_file():
         raise ValueError(f"Cannot read weights from {path}: no such file. Check the path.")
     try:
@@ -113,14 +154,20 @@ def read_checkpoint(path: Path) -> Checkpoint:
             "safetensors or torch.save."
         ) from error
     state = saved
-    for key in ("state_dict", "model_state_dict", "model_state", "model", "net"):
+    for key in _STATES:
         if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
             state = state[key]
     if not isinstance(state, Mapping) or not all(isinstance(v, Tensor) for v in state.values()):
         raise ValueError(f"{path} is not a state dict. Save model.state_dict().")
     versions = {_plain(f"{k}.").rstrip("."): v for k, v in getattr(state, "_metadata", {}).items()}
     tensors = {_plain(key): value for key, value in state.items()}
-    return Checkpoint(path, tensors, versions, _settings(saved, path))
+    return Checkpoint(
+        path,
+        tensors,
+        versions,
+        _settings(saved, path),
+        _values(saved.get("datamodule_hyper_parameters")),
+    )
 
 
 _DAMAGE = (RuntimeError, OSError, EOFError, ValueError, LookupError, TypeError)
@@ -154,13 +201,14 @@ def _plain(key: str) -> str:
     return re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)", r"\1\2", key)
 
 
+def _values(saved: Any) -> dict[str, Any]:
+    values = saved if isinstance(saved, Mapping) else getattr(saved, "__dict__", {})
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def _settings(saved: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    for key in ("args", "hyper_parameters"):
-        values = getattr(saved.get(key), "__dict__", None) or saved.get(key)
-        if isinstance(values, Mapping):
-            return {
-                k: v for k, v in values.items() if v is not None and not isinstance(v, _Skipped)
-            }
+    if values := _values(saved.get("args")) or _values(saved.get("hyper_parameters")):
+        return values
     beside = path.with_name("config.json")
     if path.name in ("model.safetensors", "pytorch_model.bin") and beside.is_file():
         config = json.loads(beside.read_bytes())

@@ -1,6 +1,9 @@
 """Hugging Face's classifiers, detectors, segmentation models, embedding models and CLIP."""
 
-from collections.abc import Sequence
+import contextlib
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -87,35 +90,71 @@ def _class_rows(state: Checkpoint) -> int:
 def _network(order: Order, auto: Any, config: Any) -> Any:
     """Load through transformers, which renames the keys of its own older files."""
     options = {"config": config, "output_loading_info": True}
-    if state := order.state:
-        # DETR's head has one more row, for no object.
-        classes = _class_rows(state) - (state.find(_CLASS_ROWS[-1]) is not None)
-        if classes > 0 and classes != config.num_labels:
-            config.num_labels = classes
-        with fetching(f"hf:{order.name}"), torch.device("meta"):
-            empty = auto.from_config(config)
-        weights = state.unwrapped(empty.state_dict())[0]
-        net, report = type(empty).from_pretrained(
-            None, state_dict=weights, ignore_mismatched_sizes=True, **options
-        )
-    else:
-        with fetching(f"hf:{order.name}"):
+    others: list[str] = []
+    with fetching(f"hf:{order.name}"), _quietly() as show_report:
+        if state := order.state:
+            # DETR's head has one more row, for no object.
+            classes = _class_rows(state) - (state.find(_CLASS_ROWS[-1]) is not None)
+            if classes > 0 and classes != config.num_labels:
+                config.num_labels = classes
+            with torch.device("meta"):
+                empty = auto.from_config(config)
+            own = empty.state_dict()
+            weights, _, others = state.unwrapped(own)
+            places = (key for key in own.keys() & weights.keys() if "position_embeddings" in key)
+            if "size" in order.recipe and any(own[k].shape != weights[k].shape for k in places):
+                height, width = order.recipe["size"]
+                config.image_size = height if height == width else [height, width]
+            net, report = type(empty).from_pretrained(
+                None, state_dict=weights, ignore_mismatched_sizes=True, **options
+            )
+        else:
             net, report = auto.from_pretrained(order.name, trust_remote_code=False, **options)
     missing = sorted(report["missing_keys"])
     if missing and all(key.startswith("pooler.") for key in missing):  # a ViT's, never trained
         net.pooler, missing = None, []
-    unused = [key for key in report["unexpected_keys"] if "num_batches_tracked" not in key]
+    unused = [k for k in [*others, *report["unexpected_keys"]] if "num_batches_tracked" not in k]
     unused *= order.task != "embedding"
-    misfits = {"mismatched": report["mismatched_keys"], "missing": missing, "unexpected": unused}
-    for kind, keys in misfits.items():
-        if state and keys:
-            raise state.misfit(f"{kind}: {sorted(keys)[0]}")
+    if state:
+        reshaped = [key if isinstance(key, str) else key[0] for key in report["mismatched_keys"]]
+        state.check_fit(sorted(reshaped), missing, sorted(unused))
     if missing:
         raise ValueError(
             f"hf:{order.name} has no trained weights for {missing[0]}, so its outputs would be "
             "random. Choose a fine-tuned model."
         )
+    if unused:
+        show_report()
     return net
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[Callable[[], None]]:
+    """Hide the bar for loading weights, and hold back the report on them. An error shows it."""
+    from transformers.utils import logging as their_logging
+
+    logger, held = logging.getLogger("transformers.modeling_utils"), []
+
+    def passes(record: logging.LogRecord) -> bool:
+        is_report = re.search("LOAD REPORT|^Some weights of", record.getMessage())
+        held.extend([record] if is_report else [])
+        return not is_report
+
+    def show() -> None:
+        for record in held:
+            logger.callHandlers(record)
+
+    set_hook = getattr(their_logging, "set_tqdm_hook", lambda _: None)  # since transformers 5
+    before = set_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    logger.addFilter(passes)
+    try:
+        yield show
+    except Exception:
+        show()
+        raise
+    finally:
+        logger.removeFilter(passes)
+        set_hook(before)
 
 
 class Embedder(nn.Module):

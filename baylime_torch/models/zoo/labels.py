@@ -1,15 +1,16 @@
 """Reading class names from a file."""
 
 import ast
+import itertools
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-_NUMBER_FIRST = re.compile(
-    r"""["']?(?P<number>\d+)["']?(?P<mark>\s*[,:;\t]\s*|[.)]?\s+)(?P<name>.+)"""
-)
-_NUMBER_LAST = re.compile(r"(?P<name>.+?)(?P<mark>\s*[,:;\t]\s*|\s+)(?P<number>\d+)")
+_FIELDS = r"\s*(?:[,:;\t|]|=>?|->)\s*"  # parts an index from a name, and is no part of either
+_MARK = rf"(?P<mark>{_FIELDS}|\s+-\s+|[.)]?\s+|[-_.)])"
+_NUMBER_FIRST = re.compile(rf"""["']?(?P<number>\d+)["']?{_MARK}(?P<name>.+)""")
+_NUMBER_LAST = re.compile(rf"""(?P<name>.+?){_MARK}["']?(?P<number>\d+)["']?""")
 _HEADER = re.compile(
     r"(\W*(class|label|category|id|idx|index|name|number|description)s?_?){2,}\W*", re.I
 )
@@ -27,33 +28,40 @@ def read_labels(path: Path) -> list[str]:
     except (OSError, ValueError, SyntaxError) as error:
         raise ValueError(
             f"Cannot read labels from {path}: {error}. Give a UTF-8 file with a name on each line, "
-            "in order or each after its index."
+            "in order or each after its index and a comma, or a JSON list of the names."
         ) from error
 
 
 def _from_lines(lines: list[str]) -> list[str]:
-    rows = [line for line in lines[bool(lines and _HEADER.fullmatch(lines[0])) :] if line]
-    for pattern in (_NUMBER_FIRST, _NUMBER_LAST):
-        found = [match for row in rows if (match := pattern.fullmatch(row))]
-        if len(found) < max(len(rows), 2):
+    rows = [line for line in lines if line]
+    if rows and re.match(",.+,", rows[0]):  # pandas wrote its row numbers before two columns
+        rows = [row.partition(",")[2] for row in rows]
+    for pattern, start in itertools.product((_NUMBER_FIRST, _NUMBER_LAST), (0, 1)):
+        found = [match for row in rows[start:] if (match := pattern.fullmatch(row))]
+        if len(found) < max(len(rows) - start, 2):
             continue
         pairs = [(int(match["number"]), match["name"].strip("\"'")) for match in found]
-        numbers = [number for number, _ in pairs]
-        marked = all(re.search("[,:;\t]", match["mark"]) for match in found)
-        distinct = len({name for _, name in pairs}) > 1
-        if marked or (sorted(numbers) == [*range(len(rows))] and distinct):
+        numbers, marks = [number for number, _ in pairs], {match["mark"] for match in found}
+        in_fields = all(re.fullmatch(_FIELDS, mark) for mark in marks)
+        if start and not (
+            _HEADER.fullmatch(rows[0]) or (in_fields and re.search(_FIELDS, rows[0]))
+        ):
+            continue
+        counted = sorted(numbers) in ([*range(len(pairs))], [*range(1, len(pairs) + 1)])
+        # A number may also be part of the name, as in "20 mph", "grade 1" or "1_dog".
+        if len({name for _, name in pairs}) == 1:
+            break
+        spaced = all(" " in mark for mark in marks)
+        if in_fields or (counted and spaced and (0 in numbers or all(map(str.strip, marks)))):
             return _in_order(pairs)
-        # With only a space, a number may be part of the name, as in "20 mph" or "grade 1".
-        if sorted(numbers) == [*range(1, len(rows) + 1)] != numbers:
+        if counted and numbers != sorted(numbers) and (spaced or pattern is _NUMBER_FIRST):
             raise ValueError("its numbers are out of order, and may be indices or parts of names")
     return lines
 
 
 def _from_literal(value: Any) -> list[str]:
     value = value.get("id2label", value) if isinstance(value, dict) else dict(enumerate(value))
-    if all(isinstance(v, int) for v in value.values()) and not all(
-        str(k).isdecimal() for k in value
-    ):
+    if not all(str(key).isdecimal() for key in value):
         value = {index: name for name, index in value.items()}  # ImageFolder's class_to_idx
     # Keras's list of ImageNet classes has each name after its WordNet id.
     return _in_order([(int(k), str(v[-1] if isinstance(v, list) else v)) for k, v in value.items()])

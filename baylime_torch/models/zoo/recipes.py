@@ -46,19 +46,28 @@ def from_options(
     return recipe
 
 
-def from_settings(settings: Mapping[str, Any]) -> Recipe:
-    """Return what the arguments of timm's or torchvision's training script say."""
-    kept = ["crop_pct", "crop_mode", "interpolation"]
-    if "crop_pct" in settings or "model" in settings or {"mean", "std"} <= settings.keys():
-        kept += ["mean", "std"]  # elsewhere a lone "std" is as likely that of some noise
-    recipe = {name: settings[name] for name in kept if settings.get(name)}
+def from_settings(settings: Mapping[str, Any], declared: Recipe) -> Recipe:
+    """Return what the arguments of a training script say, where the user declared nothing."""
+
+    def numbers(name: str, option: str) -> list[Any]:
+        values = [] if option in declared else np.ravel(settings.get(name, [])).tolist()
+        if not all(isinstance(value, Real) for value in values):
+            raise ValueError(f"The checkpoint's {name} is not plain numbers. Give it as {option}.")
+        return values
+
+    named = ("crop_pct", "crop_mode", "interpolation")
+    recipe = {
+        n: settings[n] for n in named if isinstance(settings.get(n), Real | str) and settings[n]
+    }
+    # Elsewhere a lone "std" is as likely that of some noise.
+    if {"crop_pct", "model"} & settings.keys() or {"mean", "std"} <= settings.keys():
+        recipe |= from_options(None, None, *(numbers(n, n) or None for n in ("mean", "std")))
     for name in ("image_size", "img_size", "input_size", "val_crop_size"):
-        if settings.get(name):
-            sides = np.ravel(settings[name]).tolist()[-2:]
+        if sides := numbers(name, "size")[-2:]:
             recipe["size"] = sides[0], sides[-1]
-    if "val_resize_size" in settings and "size" in recipe:
-        recipe["crop_pct"] = crop_share(recipe["size"][0], settings["val_resize_size"])
-    return recipe
+    if {"val_resize_size", "val_crop_size"} <= settings.keys():
+        recipe["crop_pct"] = crop_share(settings["val_crop_size"], settings["val_resize_size"])
+    return recipe | declared
 
 
 def from_processor(processor: Any) -> Recipe:

@@ -40,13 +40,14 @@ def load(order: Order) -> Classifier:
     elif order.task and not net.num_classes:
         raise ValueError(f"timm:{name} has no classifier head. Choose a fine-tuned variant.")
     model = describe(net, recipe, "logits")
-    names = state and state.settings.get("label_names")
-    return replace(model, labels=names) if names and net.num_classes else model
+    names: Any = state and state.settings.get("label_names")
+    listed = isinstance(names, list | dict) and len(names) == net.num_classes > 0
+    return replace(model, labels=names) if listed else model
 
 
 def _built_with(settings: dict[str, Any]) -> dict[str, Any]:
     """Return a training script's options that change a network but not its weights' shapes."""
-    options = dict(settings.get("model_kwargs") or {})
+    options = dict(kwargs) if isinstance(kwargs := settings.get("model_kwargs"), dict) else {}
     if settings.get("gp"):
         options["global_pool"] = settings["gp"]
     return {k: v for k, v in options.items() if not re.search("path|pretrained|cache", k)}
