@@ -1,6 +1,7 @@
 """A model gets its channels where it has them, or the doubt is refused."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from torch import nn
@@ -41,6 +42,50 @@ def test_a_function_around_a_convolution_needs_no_declaration():
     assert explain(lambda batch: net(batch), LAST).weights.equal(explain(net.forward, X).weights)
     with pytest.raises(ValueError, match="channel_axis=-1"):
         explain(lambda batch: net(batch.permute(0, 3, 1, 2)), LAST)
+
+
+def test_a_function_that_reshapes_before_its_convolution():
+    net = RedDetector()
+
+    def predict(batch):
+        return net(batch.reshape(-1, *LAST.shape).permute(0, 3, 1, 2))
+
+    returns_last = bl.Classifier(predict, preprocess=lambda image: np.array(image) / 255)
+    for model, image in [
+        (predict, LAST),
+        (bl.Classifier(predict), LAST),
+        (returns_last, picture()),
+    ]:
+        with pytest.raises(ValueError, match="channel_axis=-1"):
+            explain(model, image)
+    declared = explain(bl.Classifier(predict, channel_axis=-1), LAST)
+    assert declared.prediction == pytest.approx(net(X[None]).softmax(1).max().item())
+
+
+def test_a_function_that_answers_alike_in_both_layouts_needs_no_declaration():
+    def brightness(batch):
+        mean = batch.flatten(1).double().mean(1)
+        return torch.stack([mean, 1 - mean], 1)
+
+    assert explain(brightness, LAST).prediction == pytest.approx(max(X.mean(), 1 - X.mean()))
+
+
+class OfBytes(RedDetector):
+    def forward(self, batch):
+        return super().forward(batch.permute(0, 3, 1, 2).float() / 255)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("darker", [1, 200])
+def test_an_onnx_model_of_bytes_takes_bytes(darker, tmp_path):
+    pixels = np.array(picture()) // darker
+    batch = torch.from_numpy(pixels)[None]
+    torch.onnx.export(OfBytes(), (batch,), tmp_path / "a.onnx", dynamo=False)
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    resizing = bl.Classifier(session, preprocess=lambda image: np.array(image.resize((32, 32))))
+    expected = OfBytes()(batch).softmax(1).max().item()
+    for model in (session, bl.Classifier(session), resizing):
+        assert explain(model, pixels).prediction == pytest.approx(expected, abs=1e-5)
 
 
 class Video(nn.Module):

@@ -2,9 +2,12 @@
 
 import pickle
 import random
+import struct
+import zlib
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image
 from skimage import data
@@ -196,3 +199,135 @@ def test_a_librarys_steps_get_whole_numbers_to_255_as_a_photo(first, image):
     torch.testing.assert_close(prepared(steps, image).input, NORMALISE(X))
     with pytest.raises(ValueError, match="255"):
         prepared(steps, image * 1.5)
+
+
+def scripted():
+    return torch.jit.script(nn.Sequential(T.ConvertImageDtype(torch.float32), NORMALISE))
+
+
+LEVELS = v2.Normalize([255 * m for m in NORMALISE.mean], [255 * s for s in NORMALISE.std])
+MEAN, STD = (torch.tensor(v).view(3, 1, 1) for v in (NORMALISE.mean, NORMALISE.std))
+V2 = v2.Compose([v2.ToDtype(torch.float32, scale=True), NORMALISE])
+UNDECLARED = {
+    "of a PIL image": lambda image: NORMALISE(tensor(image.convert("RGB"))),
+    "of fractions": lambda x: (x - MEAN) / STD,
+    "that divides": lambda x: NORMALISE(x.float() / 255),
+    "of levels": lambda x: (x - 255 * MEAN) / (255 * STD),
+    "around ToTensor": lambda image: NORMALISE(T.ToTensor()(image)),
+    "around ToPILImage": lambda x: NORMALISE(tensor(T.ToPILImage()(x))),
+    "around v2": lambda x: V2(x),
+    "v2 for levels": v2.Compose([v2.ToDtype(torch.float32), LEVELS]),
+    "v2 with no scaling": v2.Compose([v2.ToDtype(torch.float32), NORMALISE]),
+    "v2, then a function": v2.Compose([v2.ToDtype(torch.float32, scale=True), NORMALISE.forward]),
+    "scripted": None,
+}
+IMAGES = [PICTURE, PIXELS, PIXELS / 255, PIXELS * 1.0, PIXELS.astype(int), BYTES, X, BYTES.float()]
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("name", UNDECLARED)
+def test_a_photo_needs_no_declaration_where_one_reading_fits(name):
+    preprocess = UNDECLARED[name] or scripted()
+    explainer = bl.BayLime(bl.Classifier(RedDetector(), preprocess=preprocess))
+    for image in IMAGES * 2:
+        x = explainer.prepare(image).input.float()
+        torch.testing.assert_close(x, NORMALISE(X), atol=0.02, rtol=0)
+
+
+def test_grey_numbers_that_may_be_a_photo_or_a_dark_scan():
+    levels = PIXELS[..., 0].astype(np.float32)
+    for preprocess, image in [
+        (lambda a: a / 255, levels / 255),
+        (lambda a: T.ToTensor()(a), levels),
+    ]:
+        with pytest.raises(ValueError, match="takes="):
+            prepared(preprocess, image, GREY_NET)
+        declared = prepared(preprocess, image, GREY_NET, takes="array").input
+        assert declared.equal(torch.as_tensor(preprocess(image)).view(1, 48, 64))
+    for image in (levels, 0 * levels, levels.astype(np.int16)):
+        x = prepared(lambda a: T.ToTensor()(a) / 4095, image, GREY_NET).input
+        assert x.equal(torch.from_numpy(image)[None] / 4095)
+
+
+def test_the_reading_says_why_another_form_was_given():
+    reading = prepared(UNDECLARED["of fractions"], PICTURE).reading
+    assert "tensor from 0 to 1, because" in reading and "PIL image" in reading
+    assert "TypeError" in reading
+
+
+@pytest.mark.parametrize("preprocess", [lambda x: x.float(), lambda x: x.float().sqrt()])
+def test_a_tensor_function_that_shows_no_units_is_refused(preprocess):
+    with pytest.raises(ValueError, match=r'results differ.*takes=.*"tensor"'):
+        prepared(preprocess, PICTURE)
+    assert prepared(preprocess, X).input.equal(preprocess(X))
+    assert prepared(preprocess, PICTURE, takes="tensor").input.equal(preprocess(X))
+
+
+def test_a_function_that_takes_any_units_alike_gets_a_file():
+    def standardise(x):
+        return (x.float() - x.float().mean()) / x.float().std()
+
+    torch.testing.assert_close(prepared(standardise, PICTURE).input, standardise(X))
+
+
+def test_levels_are_not_given_to_a_declared_function_for_fractions():
+    with pytest.raises(ValueError, match="expects smaller values"):
+        prepared(NORMALISE, BYTES.float(), takes="tensor")
+
+
+@pytest.mark.parametrize(
+    "scan", [SCAN, SCAN * 20, SCAN.astype(np.int16) - 1000, SCAN * np.float32(0.3), SCAN // 12]
+)
+def test_a_deep_file_is_a_tensor_in_its_own_units(scan, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", scan, byteorder=">")
+    image = prepared(lambda x: x / 1000, tmp_path / "a.tif", GREY_NET, takes="tensor")
+    assert image.input.equal(torch.tensor(scan.astype(np.float32))[None] / 1000)
+
+
+def test_a_big_endian_file_reaches_a_function_as_a_little_endian_one(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", SCAN, byteorder=">")
+    image = prepared(lambda image: T.ToTensor()(image) / 4095, tmp_path / "a.tif", GREY_NET)
+    assert image.input.equal(torch.tensor(SCAN.astype(np.float32))[None] / 4095)
+
+
+def wide_png(levels):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    height, width, channels = levels.shape
+    header = struct.pack(">2I5B", width, height, 16, 2 if channels == 3 else 6, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in levels))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [b"IHDR" + header, b"IDAT" + rows, b"IEND"]))
+
+
+@pytest.mark.parametrize("takes", ["array", "tensor"])
+@pytest.mark.parametrize("kind", ["png", "opaque png", "tiff", "planes", "on its side"])
+def test_a_colour_file_keeps_its_16_bits(kind, takes, tmp_path):
+    levels, path = PIXELS.astype(np.uint16) * 251, tmp_path / "a"
+    if "png" in kind:
+        alpha = [np.full_like(SCAN, 65535)] * ("opaque" in kind)
+        path.write_bytes(wide_png(np.dstack([levels, *alpha])))
+    elif kind == "planes":
+        tifffile.imwrite(path, levels.transpose(2, 0, 1), photometric="rgb", planarconfig=2)
+    else:
+        turns, tags = (1, [(274, "H", 1, 6)]) if kind == "on its side" else (0, [])
+        tifffile.imwrite(path, np.rot90(levels, turns), photometric="rgb", extratags=tags)
+    image = prepared(lambda values: values / 65535, path, takes=takes)
+    torch.testing.assert_close(image.input, BYTES * (251 / 65535))
+
+
+@pytest.mark.parametrize("preprocess", [lambda x: x / 255, lambda x: (x - 0.5) / 0.5])
+@pytest.mark.parametrize("pixels", [PIXELS, PIXELS[..., 0]])
+def test_a_function_for_8_bits_is_not_given_16(preprocess, pixels, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", pixels.astype(np.uint16) * 257)
+    with pytest.raises(ValueError, match="made for 8-bit"):
+        prepared(preprocess, tmp_path / "a.tif", takes="tensor")
+
+
+def test_a_file_whose_white_is_zero_is_the_picture_or_refused(tmp_path):
+    stored = 65535 - PIXELS[..., 0].astype(np.uint16) * 257
+    tifffile.imwrite(path := tmp_path / "a.tif", stored, photometric="miniswhite")
+    for takes in ("auto", "array", "tensor"):
+        with pytest.raises(ValueError, match=r"MinIsWhite.*tifffile.*takes="):
+            prepared(lambda image: np.asarray(image) / 65535, path, GREY_NET, takes=takes)
+    assert prepared(lambda i: T.ToTensor()(i), path, GREY_NET, takes="pil").input.equal(X[:1])

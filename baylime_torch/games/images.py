@@ -79,6 +79,8 @@ class ImageGame:
         masks = random_masks(_PROBES, size, 0) if masks is None else masks
         probes = masks[:_PROBES]
         expected = self._probe(targets, probes)
+        if self.image.came_channels_last:
+            self._check_layout(probes, expected)
         if (quirk := self._quirk(probes[:2], expected[:2])) == _RANDOM:
             self.ledger.note(quirk)
         elif quirk:
@@ -230,6 +232,21 @@ class ImageGame:
         for aim, column in zip(self.aims, scores.split(1, 1), strict=True):
             aim.readout.refuse_invalid(column)
         return scores
+
+    def _check_layout(self, masks: Tensor, expected: Tensor) -> None:
+        """Refuse a model that also takes its input as it came, and then answers otherwise."""
+        forward = self.reference.forward
+        last = replace(forward, model=replace(forward.model, channel_axis=-1))
+        try:
+            other = replace(self.reference, forward=last, ledger=Ledger())(masks)
+        except Exception:  # which settles it, since it ran with the channels first
+            return
+        if not other.double().allclose(expected, 1e-4, 3 * _rounding(forward, expected)):
+            raise ValueError(
+                "The model's input came with its channels last. The model runs with them first or "
+                "last, and its answers differ. Say Classifier(net, channel_axis=-1) for "
+                "(N, H, W, C) batches, or channel_axis=0 for (N, C, H, W)."
+            )
 
     def _quirk(self, masks: Tensor, expected: Tensor) -> str:
         """Return a note if the model's answers are random, or depend on the rest of the batch.

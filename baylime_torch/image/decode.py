@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pi_heif
+from numpy.typing import NDArray
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
@@ -95,30 +96,70 @@ def is_deep(image: Image.Image) -> bool:
     return image.mode == "F" or image.mode.startswith("I")
 
 
+def is_wide(image: Image.Image) -> bool:
+    """Whether an image is a colour file of 16 bits, of which Pillow keeps the upper 8."""
+    if is_deep(image) or not getattr(image, "fp", None):
+        return False
+    bits = _tags(image).get(Tag.BitsPerSample, ())
+    return 16 in bits or any(";16B" in str(tile.args) for tile in getattr(image, "tile", ()))
+
+
+def _tags(image: Image.Image) -> dict[int, Any]:
+    return dict(getattr(image, "tag_v2", {}))
+
+
 def as_stored(image: Image.Image) -> Image.Image:
     """Return an upright copy of a PIL image, with its own values."""
-    return ImageOps.exif_transpose(image)
+    if is_deep(image) and _tags(image).get(Tag.PhotometricInterpretation) == 0:
+        raise ValueError(
+            "its white is zero (MinIsWhite), so preprocess could be meant for the stored values or "
+            "for the picture, which is their negative. Pass the array that it expects, such as "
+            'tifffile.imread(path), or say Classifier(takes="pil") for the 8-bit picture.'
+        )
+    upright = ImageOps.exif_transpose(image)
+    # torchvision reads the bytes of a big-endian image as 8-bit pixels.
+    return Image.fromarray(np.asarray(upright).astype("<u2")) if image.mode == "I;16B" else upright
+
+
+def as_levels(image: Any, keep_alpha: bool) -> NDArray[np.uint16]:
+    """Return the upright (H, W, C) values of a file that `is_wide`, with transparency on white."""
+    image.fp.seek(0)
+    data = io.BytesIO(image.fp.read())
+    if image.format == "TIFF" and image.mode != "CMYK":
+        import tifffile
+
+        levels = tifffile.imread(data)
+        if image.tag_v2.get(Tag.PlanarConfiguration) == 2:
+            levels = np.moveaxis(levels, 0, -1)
+    elif image.format == "PNG" and image.tile[0].args == f"{image.mode};16B":
+        lower: Any = Image.open(data)  # read in the other byte order, it gives the lower 8 bits
+        lower.tile = [tile._replace(args=f"{image.mode};16L") for tile in lower.tile]
+        levels = np.asarray(image).astype(np.uint16) << 8 | np.asarray(lower)
+    else:
+        raise ValueError("its 16-bit channels cannot be read in full. Pass an array.")
+    if image.mode == "RGBA" and not keep_alpha:
+        levels = 65535 - ((65535 - levels[..., :3]) * (levels[..., 3:] / 65535)).round()
+    planes = [Image.fromarray(plane) for plane in np.moveaxis(levels.astype(np.uint16), -1, 0)]
+    for plane in planes:
+        plane.getexif()[Tag.Orientation] = image.getexif().get(Tag.Orientation, 1)
+    return np.dstack([np.asarray(as_stored(plane)) for plane in planes[: len(image.mode)]])
 
 
 def as_viewed(image: Image.Image) -> Image.Image:
     """Return an upright 8-bit sRGB copy of a PIL image."""
-    tags = dict(getattr(image, "tag_v2", {}))
-    wide_colour = not is_deep(image) and (
-        16 in tags.get(Tag.BitsPerSample, ())
-        or any(";16B" in str(tile.args) for tile in getattr(image, "tile", ()))
-    )
+    tags, wide_colour = _tags(image), is_wide(image)
     if 2 in tags.get(Tag.SampleFormat, ()) and tags[Tag.BitsPerSample][0] < 32:
         raise ValueError("signed pixels have no set range. Scale them to 8 bits, or pass an array.")
     planar = tags.get(Tag.PlanarConfiguration) == 2 and tags.get(Tag.Compression, 1) == 1
-    if wide_colour and planar and getattr(image, "fp", None):
-        image = _from_planes(image)
-    image = as_stored(image)
     profile = image.info.get("icc_profile")
+    if wide_colour and planar:  # Pillow takes these planes for 8-bit ones
+        image = Image.fromarray((as_levels(image, False) >> 8).astype(np.uint8))
+    image = ImageOps.exif_transpose(image)
     if image.mode == "F":
         raise ValueError("float pixels have no set range. Scale them to 8 bits, or pass an array.")
     if is_deep(image):
         image = _from_16_bits(image, tags)
-    elif wide_colour:  # of which Pillow keeps the upper 8 bits
+    elif wide_colour:
         _check_bits(256 * int(np.asarray(image)[..., :3].max()))
     alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
     if image.mode not in ("RGB", "CMYK", "L"):
@@ -131,17 +172,6 @@ def as_viewed(image: Image.Image) -> Image.Image:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
     image.info.clear()
     return image
-
-
-def _from_planes(image: Any) -> Image.Image:
-    """Read 16-bit colour planes that are stored apart, which Pillow takes for 8-bit ones."""
-    import tifffile
-
-    image.fp.seek(0)
-    picture = Image.fromarray((np.moveaxis(tifffile.imread(image.fp), 0, -1) >> 8).astype(np.uint8))
-    picture.info.update(image.info)
-    picture.getexif()[Tag.Orientation] = image.getexif().get(Tag.Orientation, 1)
-    return picture
 
 
 def _check_bits(highest: int) -> None:

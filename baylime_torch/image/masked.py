@@ -31,6 +31,7 @@ class MaskedImage:
         frame: Where `input` lies in the user's image.
         reading: How that image was read, in words.
         preprocessed: Whether it was given as the model's input.
+        came_channels_last: Whether its channels were moved first, with no word from the user.
     """
 
     input: Tensor
@@ -42,6 +43,7 @@ class MaskedImage:
     frame: Frame | None = None
     reading: str = ""
     preprocessed: bool = False
+    came_channels_last: bool = False
 
     @classmethod
     def whole(cls, x: Tensor, colours: Colours, frame: Frame, reading: str) -> "MaskedImage":

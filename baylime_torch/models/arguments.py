@@ -1,7 +1,7 @@
-"""What a `preprocess` is given for an image. The table in docs/images.md states the rules."""
+"""The forms in which a `preprocess` can be given an image."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,6 @@ from PIL import Image
 from torch import Tensor
 
 from ..image.arrays import as_tensor
-from .steps import Steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,85 +19,127 @@ class Argument:
 
     Attributes:
         pixels: (C, …), on the CPU, in the units that the transform gets.
-        form: Makes the transform's own copy of these pixels, or of others like them.
-        words: What that is, such as "an RGB PIL image".
+        make: Makes the transform's own copy of these pixels, or of others like them.
+        words: What that is, such as "a PIL image of mode RGB".
+        white: The value of white in a photo. Measurements have none.
     """
 
     pixels: Tensor
-    form: Callable[[Tensor], Any]
+    make: Callable[[Tensor], Any]
     words: str
-    is_pil: bool = False
+    white: int | None
+
+    @property
+    def kind(self) -> tuple[str, int]:
+        """What it has in common with images of other sizes."""
+        return self.words.partition(" of shape")[0], len(self.pixels)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """An image as the user gave it, or as its file was decoded.
+
+    Attributes:
+        image: A PIL image, an array or a tensor.
+        pixels: Its (C, …) values.
+        deep: It is a file or a PIL image of over 8 bits, in its own units.
+    """
+
+    image: Any
+    pixels: Tensor
+    deep: bool = False
 
     @cached_property
     def white(self) -> int | None:
-        """The value of white in a photo. Measurements have none."""
+        """255 for a photo in whole numbers, 1 for one in fractions, and None for measurements."""
         pixels = self.pixels
-        if not is_picture(pixels) or pixels.dtype == torch.uint8:
-            return 255 if is_picture(pixels) else None
-        if pixels.is_floating_point() and pixels.min() >= -0.01 and pixels.max() <= 1.01:
+        if not is_picture(pixels) or self.deep:
+            return None
+        if pixels.dtype == torch.uint8:
+            return 255
+        low, high = pixels.float().aminmax()
+        if low >= -0.01 and high <= 1.01 and (pixels.is_floating_point() or len(pixels) == 1):
             return 1
-        return 255 if len(pixels) == 3 and pixels.min() >= 0 and pixels.max() <= 255 else None
+        return 255 if low >= 0 and high <= 255 and pixels.equal(pixels.byte().to(pixels)) else None
 
+    @cached_property
+    def is_grey(self) -> bool:
+        """Whether it is a picture with one channel, or with three equal ones."""
+        return is_picture(self.pixels) and all(map(self.pixels[0].equal, self.pixels[1:]))
 
-def argument_for(image: Any, pixels: Tensor, takes: str, steps: Steps) -> Argument:
-    """Return what the transform gets for a PIL image, an array or a tensor.
+    def with_channels(self, channels: int | None) -> "Source":
+        """Return a grey picture with one channel or with three. Any other is left as it is."""
+        if channels not in (1, 3) or channels == len(self.pixels) or not self.is_grey:
+            return self
+        pixels = self.pixels[:1].expand(channels or 1, -1, -1)
+        image = pixels if isinstance(self.image, Tensor) else _channels_last(pixels)
+        return replace(self, image=image, pixels=pixels)
 
-    Args:
-        image: As the user gave it, or as a file was decoded.
-        pixels: Its (C, …) values.
-        takes: What the user declared.
-        steps: What the transform says itself.
-    """
-    declared, takes = takes != "auto", steps.takes if takes == "auto" else takes
-    decoded, is_tensor = isinstance(image, Image.Image), isinstance(image, Tensor)
-    device = steps.device or (image.device if is_tensor else None)
-    if steps.for_photos and not declared and is_picture(pixels) and not decoded:
-        # A library's steps read a float as from 0 to 1, and an integer by the range of its type.
-        photo = as_photo(pixels)
-        if photo.dtype != pixels.dtype or takes == "levels":
-            pixels = photo
-            image = photo if is_tensor else photo.movedim(0, -1).squeeze(-1).numpy()
-    if takes == "array":
-        return _array(image, pixels)
-    if takes == "pil" and pixels.ndim == 3 and len(pixels) == 4 and pixels.dtype == torch.uint8:
-        return _pil(pixels)
-    if not is_picture(pixels) and not decoded:  # bands and volumes are measurements
-        scaled = takes == "levels" and not steps.for_photos
+    def photo(self, white: int) -> Tensor:
+        """Return the pixels as uint8, or as floats from 0 to 1. Measurements are refused."""
+        pixels = self.pixels
+        if self.white is None:
+            raise self.no_photo()
+        if white == 1:
+            return pixels.float().clamp(0, 1) if self.white == 1 else pixels.float() / 255
+        return (pixels if self.white == 255 else (self.photo(1) * 255).round()).byte()
+
+    def no_photo(self) -> ValueError:
+        """Return the error for values whose units are in doubt."""
+        low, high = map(float, self.pixels.float().aminmax())
+        return ValueError(
+            f"The image's values run from {low:.4g} to {high:.4g}, but a photo is uint8 or floats "
+            "from 0 to 1. Divide 0-255 data by 255. If it is already the model's input, pass "
+            "preprocessed=True. If preprocess takes these units, say so with "
+            'Classifier(takes="array") or takes="tensor".'
+        )
+
+    def argument(self, form: str, device: torch.device | None) -> Argument:
+        """Return the image in one form. A tensor goes to `device`, or else stays where it was.
+
+        Args:
+            form: "given", as it came, or "video" if that is with its frames first; "pil", "tensor"
+                or "array", as `takes` declares them; "planes", a tensor in its own type; "deep", a
+                float PIL image; or a photo's tensor of "bytes", of float "levels" to 255, or of
+                "fractions".
+            device: That of the transform's constants.
+        """
+        image, pixels, white = self.image, self.pixels, self.white
+        is_tensor, is_pil = isinstance(image, Tensor), isinstance(image, Image.Image)
+        device = device or (image.device if is_tensor else None)
+        if form in ("given", "pil") and is_pil:
+            return _pil(pixels, white, image)
+        if form == "deep":
+            return _pil(pixels.float(), None)
+        if form == "pil":
+            rgba = pixels.dtype == torch.uint8 and pixels.ndim == 3 and len(pixels) == 4
+            return _pil(pixels, None) if rgba else _pil(self.photo(255), 255)
+        if form == "array" and is_tensor:
+            return Source(_channels_last(pixels), pixels).argument(form, None)
+        if form in ("given", "video", "array"):
+            return self._as_given(image if is_tensor else np.asarray(image), form, device)
+        if form == "fractions" or (form == "tensor" and white and pixels.dtype == torch.uint8):
+            pixels, white = self.photo(1), 1
+        elif form in ("bytes", "levels"):
+            pixels, white = self.photo(255), 255
         wide = pixels.dtype == torch.float64 and not is_tensor  # NumPy's default, and not torch's
-        return _tensor(pixels.float() if scaled or wide else pixels, device)
-    if takes == "levels":
-        return _tensor(pixels if steps.for_photos else pixels.float(), device)
-    if takes == "tensor":
-        return _tensor(pixels / 255 if pixels.dtype == torch.uint8 else pixels.float(), device)
-    if takes == "pil" and (declared or steps.for_photos):
-        return _pil(_eight_bits(pixels), image if decoded else None)
-    if decoded or (pixels.dtype == torch.uint8 and not (is_tensor and takes == "auto")):
-        return _pil(pixels, image if decoded else None)
-    if takes == "pil" and (is_tensor or not steps.takes_arrays):
-        measured = len(pixels) == 1 and not 0 <= pixels.min() <= pixels.max() <= 1
-        return _pil(pixels.float() if measured else _eight_bits(pixels))
-    if len(pixels) == 3 and pixels.is_floating_point() and (is_tensor or takes == "auto"):
-        # These may be a photo, or the model's input already.
-        levels = as_photo(pixels).dtype == torch.uint8
-        if levels and not is_tensor:
-            raise _out_of_range(pixels)
-    if not is_tensor:
-        return _array(image, pixels)
-    words = f"the {image.dtype} tensor of shape {tuple(image.shape)}".replace("torch.", "")
-    return Argument(
-        pixels, lambda p: _like(p, image, pixels).to(device, image.dtype, copy=True), words
-    )
+        pixels = pixels.float() if wide or form in ("tensor", "levels") else pixels
+        words = f"a {pixels.dtype} tensor{_span(white)}".replace("torch.", "")
+        return Argument(pixels, lambda values: values.to(device, copy=True), words, white)
 
+    def _as_given(self, given: Any, form: str, device: torch.device | None) -> Argument:
+        pixels, is_tensor = self.pixels, isinstance(given, Tensor)
+        axis = 1 if form == "video" else -1 if _has_channels_last(given, pixels) else 0
 
-def frames_first(image: Any, pixels: Tensor) -> Argument:
-    """Return a video as it came: a (D, C, H, W) tensor or array, whose own values are `pixels`."""
+        def make(values: Tensor) -> Any:
+            values = values.movedim(0, axis).reshape(given.shape)
+            if is_tensor:
+                return values.to(device, given.dtype, copy=True)
+            return values.numpy().astype(given.dtype, order="C")
 
-    def form(values: Tensor) -> Any:
-        frames = values.movedim(0, 1).reshape(np.shape(image)).clone()
-        is_tensor = isinstance(image, Tensor)
-        return frames.to(image.device) if is_tensor else frames.numpy().astype(image.dtype)
-
-    return Argument(pixels, form, f"the video of shape {tuple(np.shape(image))}")
+        kind = f"{given.dtype} {'tensor' if is_tensor else 'array'}".replace("torch.", "")
+        words = f"the {kind}{_span(self.white)} of shape {tuple(given.shape)}"
+        return Argument(pixels, make, words, self.white)
 
 
 def is_picture(pixels: Tensor) -> bool:
@@ -106,69 +147,28 @@ def is_picture(pixels: Tensor) -> bool:
     return pixels.ndim == 3 and len(pixels) in (1, 3)
 
 
-def as_photo(pixels: Tensor) -> Tensor:
-    """Return pixels as uint8 or as floats from 0 to 1, where their range leaves no doubt."""
-    if pixels.dtype == torch.uint8:
-        return pixels
-    values = pixels.float()
-    if values.min() >= -0.01 and values.max() <= 1.01:
-        return values.clamp(0, 1)
-    if values.min() >= 0 and values.max() <= 255 and (values == values.round()).all():
-        return values.byte()
-    raise _out_of_range(values)
+def _span(white: int | None) -> str:
+    return f" from 0 to {white}" if white else ""
 
 
-def _out_of_range(pixels: Tensor) -> ValueError:
-    return ValueError(
-        f"The image's values run from {float(pixels.min()):.4g} to {float(pixels.max()):.4g}, but "
-        "a photo is uint8 or floats from 0 to 1. Divide 0-255 data by 255. If it is already the "
-        "model's input, pass preprocessed=True. If preprocess takes these units, say so with "
-        'Classifier(takes="array") or takes="tensor".'
-    )
+def _channels_last(pixels: Tensor) -> Any:
+    return pixels.movedim(0, -1).squeeze(-1).numpy()
 
 
-def _eight_bits(pixels: Tensor) -> Tensor:
-    photo = as_photo(pixels)
-    return photo if photo.dtype == torch.uint8 else (photo * 255).round().byte()
+def _has_channels_last(given: Any, pixels: Tensor) -> bool:
+    first, last = pixels.squeeze().shape, pixels.movedim(0, -1).squeeze().shape
+    if first == last:  # only the values tell
+        return not as_tensor(given).reshape(pixels.shape).to(pixels).equal(pixels)
+    return tuple(n for n in given.shape if n > 1) == last
 
 
-def _pil(pixels: Tensor, decoded: Image.Image | None = None) -> Argument:
+def _pil(pixels: Tensor, white: int | None, decoded: Image.Image | None = None) -> Argument:
     dtype = np.asarray(decoded.crop((0, 0, 1, 1))).dtype if decoded else pixels.numpy().dtype
 
-    def form(values: Tensor) -> Image.Image:
+    def make(values: Tensor) -> Image.Image:
         if decoded and values is pixels:
             return decoded.copy()
         planes = [Image.fromarray(plane.numpy().astype(dtype)) for plane in values]
         return planes[0] if len(planes) == 1 else Image.merge("RGBA"[: len(planes)], planes)
 
-    return Argument(pixels, form, f"a PIL image of mode {form(pixels[:, :1, :1]).mode}", True)
-
-
-def _tensor(pixels: Tensor, device: torch.device | None) -> Argument:
-    words = f"a {pixels.dtype} tensor with its channels first".replace("torch.", "")
-    return Argument(pixels, lambda p: p.to(device, copy=True), words)
-
-
-def _array(image: Any, pixels: Tensor) -> Argument:
-    given = (
-        pixels.movedim(0, -1).squeeze(-1).numpy()
-        if isinstance(image, Tensor)
-        else np.asarray(image)
-    )
-    words = f"a {given.dtype} array of shape {given.shape}"
-
-    def form(values: Tensor) -> Any:
-        return _like(values, given, pixels).numpy().astype(given.dtype, order="C")
-
-    return Argument(pixels, form, words)
-
-
-def _like(values: Tensor, given: Any, pixels: Tensor) -> Tensor:
-    """Lay (C, …) values out as `given` is, whose own values are `pixels`."""
-    sides = tuple(n for n in given.shape if n > 1)
-    first, last = pixels.squeeze().shape, pixels.movedim(0, -1).squeeze().shape
-    if first == last:  # only the values tell
-        moved = not as_tensor(given).reshape(pixels.shape).equal(pixels)
-    else:
-        moved = sides == last
-    return (values.movedim(0, -1) if moved else values).reshape(given.shape)
+    return Argument(pixels, make, f"a PIL image of mode {make(pixels[:, :1, :1]).mode}", white)

@@ -95,6 +95,11 @@ def is_onnx(net: Any) -> bool:
     return not callable(net) and hasattr(net, "get_inputs")
 
 
+def takes_bytes(net: Any) -> bool:
+    """Whether a model is an ONNX Runtime session whose input is uint8."""
+    return is_onnx(net) and net.get_inputs()[0].type == "tensor(uint8)"
+
+
 def onnx_gpu(session: Any) -> int | None:
     """Return the index of the GPU that an ONNX Runtime session runs on, if it runs on one."""
     provider = session.get_providers()[0]
@@ -107,19 +112,19 @@ def onnx_function(session: Any, x: Tensor) -> Callable[..., dict[str, Any]]:
     """Return a NumPy function of inputs like the (C, …) `x`. Further inputs go by keyword."""
     spec = session.get_inputs()[0]
     names = [output.name for output in session.get_outputs()]
-    takes_bytes = spec.type == "tensor(uint8)"
-    if takes_bytes and not 0 <= x.min() <= x.max() <= 255:
+    in_bytes = takes_bytes(session)
+    if in_bytes and not 0 <= x.min() <= x.max() <= 255:
         raise ValueError(
             "The ONNX model takes uint8 pixels, but its input would be normalised. Give pixels "
             "from 0 to 1 or from 0 to 255."
         )
-    scale = 255 if takes_bytes and x.max() <= 1 else 1
-    dtype = np.uint8 if takes_bytes else _ONNX_TYPES.get(spec.type, np.float32)
+    scale = 255 if in_bytes and x.max() <= 1 else 1
+    dtype = np.uint8 if in_bytes else _ONNX_TYPES.get(spec.type, np.float32)
 
     def run(batch: Any, **others: Any) -> dict[str, Any]:
         if spec.shape and spec.shape[-1] == batch.shape[1] != spec.shape[1]:
             batch = np.moveaxis(batch, 1, -1)
-        if takes_bytes:
+        if in_bytes:
             batch = (batch * scale).round().clip(0, 255)
         inputs = {spec.name: np.ascontiguousarray(batch, dtype), **others}
         return dict(zip(names, session.run(None, inputs), strict=True))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -15,19 +16,20 @@ from ..image.frame import Frame, Size
 _PRESETS = ("ImageClassification", "SemanticSegmentation")
 _FROM_PICTURES = {"ToTensor", "MaybeToTensor", "PILToTensor", "MaybePILToTensor", "ToImage"}
 _FROM_PICTURES |= {"ObjectDetection"}
-_CASTS = {"ConvertImageDtype", "ToDtype"}
-_KEEP_PLACES = {*_FROM_PICTURES, *_CASTS, "Normalize", "Grayscale", "RGB", "ToPILImage"}
+_FROM_TENSORS = {"ConvertImageDtype", "ToDtype", "Normalize", "ToPILImage"}
+_KEEP_PLACES = {*_FROM_PICTURES, *_FROM_TENSORS, "Grayscale", "RGB"}
+_TAKES = dict.fromkeys([*_FROM_PICTURES, *_PRESETS, "processor"], "pil") | {"": "auto"}
+_TAKES |= dict.fromkeys(_FROM_TENSORS, "tensor")
 
 
 class Steps:
     """A transform, with what its torchvision, timm or Hugging Face steps say about it.
 
     Attributes:
-        takes: "pil" or "tensor"; "levels" for a tensor that is not to be scaled to 0–1; "array";
-            or "auto" if a step of the user's own comes before any that tells.
+        takes: "pil" or "tensor", or "auto" if a step of the user's own comes before any that tells.
         for_photos: Every step is a known one, and none expects other units than a photo's.
-        takes_arrays: It begins with a step that takes arrays as well as PIL images.
-        colour: It normalises three channels.
+        opens: The types that its first step takes in any layout. Of a library's, most take
+            neither an array, which those of v2 pass over, nor a tensor with its channels last.
         random: A step is applied only some of the time.
         device: Of its constants, unless they are all on the CPU.
     """
@@ -35,14 +37,12 @@ class Steps:
     def __init__(self, transform: Any) -> None:
         self._steps = steps = _steps_of(transform)
         self._names = names = [_stock_name(step) for step in steps]
-        means = [
-            _mean(step) for step, name in zip(steps, names, strict=True) if name == "Normalize"
-        ]
-        own_units = any(mean.abs().max() > 1 for mean in means)
-        self.takes = _takes(names, own_units)
+        means = (step.mean for step, name in zip(steps, names, strict=True) if name == "Normalize")
+        own_units = any(torch.as_tensor(mean, device="cpu").abs().max() > 1 for mean in means)
+        self.takes = next((_TAKES[name] for name in names if name in _TAKES), "tensor")
         self.for_photos = all(names) and not own_units
-        self.takes_arrays = names[0] in ("ToTensor", "MaybeToTensor", "ToImage", "ToPILImage")
-        self.colour = any(len(mean) == 3 for mean in means) or names[0] in (*_PRESETS, "processor")
+        arrays = names[0] in ("ToTensor", "MaybeToTensor", "ToImage", "ToPILImage")
+        self.opens = (Image.Image, *[np.ndarray] * arrays) if names[0] else (object,)
         chances = [getattr(step, "p", 1) for step, name in zip(steps, names, strict=True) if name]
         self.random = any(isinstance(p, float) and 0 < p < 1 for p in chances)
         self.device = next((t.device for t in _tensors_in(transform, 4) if not t.is_cpu), None)
@@ -51,7 +51,9 @@ class Steps:
         """Return the (H, W) and the filter of a first step that resizes by averaging."""
         first, resized = self._steps[0], _resized(self._steps[0], size)
         name = resized and getattr(first.interpolation, "name", str(first.interpolation)).upper()
-        smooth = name in ("BILINEAR", "BICUBIC", "LANCZOS")
+        smooth = name in ("BILINEAR", "BICUBIC", "LANCZOS") and (
+            self.takes == "pil" or first.antialias  # which only a tensor's resizing can leave out
+        )
         return (resized, Image.Resampling[name]) if resized and name and smooth else None
 
     def frame(self, size: Size, input_size: Size) -> Frame | None:
@@ -83,22 +85,6 @@ def _stock_name(step: Any) -> str:
     if library == "transformers":
         return "processor"
     return name if library in ("torchvision", "timm") and name != "Lambda" else ""
-
-
-def _mean(normalize: Any) -> Tensor:
-    return torch.as_tensor(normalize.mean, device="cpu").flatten()
-
-
-def _takes(names: list[str], own_units: bool) -> str:
-    if not names[0]:
-        return "auto"
-    for name in names:
-        if name == "ToPILImage":
-            return "array"
-        if name in (*_FROM_PICTURES, *_PRESETS, "processor"):
-            return "pil"
-    telling = next((name for name in names if name in ("", "Normalize", *_CASTS)), "Normalize")
-    return "auto" if not telling else "levels" if telling in _CASTS or own_units else "tensor"
 
 
 def _resized(step: Any, size: Size) -> Size | None:

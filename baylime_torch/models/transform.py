@@ -21,6 +21,10 @@ from .steps import Steps
 
 Found = TypeVar("Found")
 
+DECLARE = (
+    'Say what it takes with Classifier(takes="pil"), "tensor" (a photo is then from 0 to 1) or '
+    '"array" (in its own units)'
+)
 _SIZES_KEPT = 4096
 _REPEATS, _REPEATS_IF_IT_DRAWS = 7, 63  # of the first image, to see whether preprocess is random
 
@@ -30,49 +34,49 @@ class Transform:
 
     Args:
         function: The user's. It runs under the default device that was set when this was made.
-        lay_out: Returns its result as (C, …).
+        lay_out: Returns its result as (C, …), and whether the model may want it as it was.
     """
 
-    def __init__(self, function: Callable[[Any], Any], lay_out: Callable[[Any], Tensor]) -> None:
+    def __init__(
+        self, function: Callable[[Any], Any], lay_out: Callable[[Any], tuple[Tensor, bool]]
+    ) -> None:
         self.steps = Steps(function)
         self._function, self._lay_out = function, lay_out
         self._default = torch.get_default_device()
         self._measured: dict[object, Any] = {}
+        self._channels_last: dict[object, bool] = {}
         self._lock = threading.RLock()
 
     def run(self, argument: Argument, pixels: Tensor | None = None) -> Tensor:
         """Return the (C, …) result for an image, or for other pixels in its place."""
-        given = argument.form(argument.pixels if pixels is None else pixels)
+        given = argument.make(argument.pixels if pixels is None else pixels)
         try:
             with self._default if self._default.type != "cpu" else contextlib.nullcontext():
                 result = self._function(given)
         except Exception as error:
             raise ValueError(
-                f"preprocess failed on {argument.words}: {one_line(error).rstrip('.')}. Say what "
-                'it takes with Classifier(takes="pil"), "tensor" (a photo is then from 0 to 1) or '
-                '"array" (from 0 to 255), or convert in a function, as in lambda image: '
-                "transform(image=np.array(image))."
+                f"preprocess failed on {argument.words}: {one_line(error).rstrip('.')}. {DECLARE}, "
+                "or convert in a function, as in lambda image: transform(image=np.array(image))."
             ) from error
+        passed_over = pixels is None and result is given and isinstance(given, np.ndarray)
+        if passed_over and np.array_equal(given, argument.make(argument.pixels)):
+            raise ValueError(f"preprocess does nothing to {argument.words}. {DECLARE}.")
         if isinstance(result, Mapping):  # from Hugging Face or Albumentations
             result = result["pixel_values"][0] if "pixel_values" in result else result.get("image")
         if result is None or isinstance(result, Image.Image | tuple):
             raise ValueError(
                 f"preprocess returned a {type(result).__name__} for {argument.words}. Return the "
-                'model\'s input alone, as ToTensor() does, or say Classifier(takes="tensor").'
+                "model's input alone, as ToTensor() does."
             )
-        return self._lay_out(result)
+        x, self._channels_last[argument.kind] = self._lay_out(result)
+        return x
 
-    def check_depth(self, argument: Argument, x: Tensor) -> None:
-        """Refuse a transform for 8 bits that was given more."""
-        clipped = argument.pixels.clamp_max(255)
-        if not clipped.equal(argument.pixels) and self.run(argument, clipped).equal(x):
-            raise ValueError(
-                "The image has more than 8 bits, and preprocess treats every value over 255 alike, "
-                'as convert("RGB") does. Say Classifier(takes="pil") to have it scaled to 8 bits '
-                "first, or pass an array in the transform's own units."
-            )
+    def returns_channels_last(self, argument: Argument) -> bool:
+        """Whether the layout is in doubt, of the results for a kind of argument that was run."""
+        return self._channels_last[argument.kind]
 
-    def _once(self, key: object, measure: Callable[[], Found]) -> Found:
+    def once(self, key: object, measure: Callable[[], Found]) -> Found:
+        """Return a measurement, which is kept."""
         with self._lock:
             if key not in self._measured:
                 if len(self._measured) >= _SIZES_KEPT:
@@ -80,7 +84,7 @@ class Transform:
                 self._measured[key] = measure()
             return self._measured[key]
 
-    def _probe(self, argument: Argument, measure: Callable[[probes.Show], Found]) -> Found | str:
+    def probe(self, argument: Argument, measure: Callable[[probes.Show], Found]) -> Found | str:
         """Return a measurement on synthetic pictures, or why the transform refused them."""
         pixels, white = argument.pixels, argument.white
         low, high = (0, white) if white else (float(pixels.min()), float(pixels.max()))
@@ -99,10 +103,8 @@ class Transform:
         """Return what it does to a photo's colours, if that is affine."""
         if argument.white is None:
             return None
-        channels = len(argument.pixels)
-        key = "colours", argument.words.partition(" of shape")[0], channels, argument.white
-        measure = partial(probes.measure_colours, channels=channels)
-        found = self._once(key, lambda: self._probe(argument, measure))
+        measure = partial(probes.measure_colours, channels=len(argument.pixels))
+        found = self.once(argument.kind, lambda: self.probe(argument, measure))
         return found if isinstance(found, Colours) else None
 
     def frame(self, argument: Argument, x: Tensor) -> Frame:
@@ -115,9 +117,9 @@ class Transform:
 
         def measure() -> Frame | str | None:
             self._check_repeats(argument, x)
-            return self._probe(argument, lambda show: probes.measure_frame(_sized(show, x), *sizes))
+            return self.probe(argument, lambda show: probes.measure_frame(_sized(show, x), *sizes))
 
-        found = self._once((argument.words, *sizes), measure)
+        found = self.once((argument.words, *sizes), measure)
         if not isinstance(found, Frame):
             why = "preprocess does more than resize, crop, pad and flip, and change colours evenly"
             return Frame(*sizes, None, found or why)
