@@ -128,7 +128,10 @@ def sort_out(
 
     for path, notes in notes_of.items() if rank.index == 0 else ():
         for note in notes:
-            if (now := _refreshed(folder, note, path, roots)) != note:
+            now = _refreshed(folder, note, path, roots)
+            if path not in _places(folder, note):  # its place may change only with its name
+                now = replace(note, outdated=now.outdated)
+            if now != note:
                 folder.write_note(now)
                 work.gone += now.outdated and not note.outdated
     failed = _failed_before(folder, _noted_photos(folder, "failure", items), work, target, rank)
