@@ -331,3 +331,27 @@ def test_a_file_whose_white_is_zero_is_the_picture_or_refused(tmp_path):
         with pytest.raises(ValueError, match=r"MinIsWhite.*tifffile.*takes="):
             prepared(lambda image: np.asarray(image) / 65535, path, GREY_NET, takes=takes)
     assert prepared(lambda i: T.ToTensor()(i), path, GREY_NET, takes="pil").input.equal(X[:1])
+
+
+@pytest.mark.parametrize("takes", ["auto", "array", "tensor"])
+def test_a_window_on_a_ct_file_is_not_taken_for_8_bits(takes, tmp_path):
+    def window(image):
+        return torch.from_numpy(np.asarray(image).clip(-160, 240) / 400).float().view(1, 48, 64)
+
+    tifffile.imwrite(tmp_path / "a.tif", scan := SCAN.astype(np.int16) - 1000)
+    x = prepared(window, tmp_path / "a.tif", GREY_NET, takes=takes).input
+    torch.testing.assert_close(x, window(scan))
+
+
+def test_every_slice_of_a_scan_keeps_its_units():
+    steps = T.Compose([T.CenterCrop(32), T.ToTensor(), T.Normalize(-200, 400)])
+    explainer = bl.BayLime(bl.Classifier(GREY_NET, preprocess=steps))
+    for scan in (0 * SCAN, SCAN // 12, SCAN):
+        scan = scan.astype(np.float32)
+        assert explainer.prepare(scan).input.equal(steps(Image.fromarray(scan)))
+
+
+def test_a_declared_tensor_of_8_bit_bands_is_scaled():
+    bands = torch.cat([BYTES, BYTES[:2]])
+    image = prepared(lambda x: x, bands, nn.Conv2d(5, 1, 1), takes="tensor")
+    assert image.input.equal(bands / 255)

@@ -76,11 +76,12 @@ def channels_first(
 
 def has_channels_last(image: Tensor | ArrayLike, x: Tensor) -> bool:
     """Whether `channels_first` moved several channels from the end of `image` to make `x`."""
-    return (
-        len(x) > 1
-        and tuple(np.shape(image))[-x.ndim :] != x.shape
-        and np.shape(image)[-1] == len(x)
-    )
+    if len(x) == 1:
+        return False
+    first, last = x.squeeze().shape, x.movedim(0, -1).squeeze().shape
+    if first == last:  # only the values tell
+        return not as_tensor(image).reshape(x.shape).equal(x)
+    return tuple(n for n in np.shape(image) if n > 1) == last
 
 
 def resize(values: Tensor, size: tuple[int, ...]) -> Tensor:

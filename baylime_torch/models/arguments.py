@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..image.arrays import as_tensor
+from ..image.arrays import has_channels_last
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +99,9 @@ class Source:
 
         Args:
             form: "given", as it came, or "video" if that is with its frames first; "pil", "tensor"
-                or "array", as `takes` declares them; "planes", a tensor in its own type; "deep", a
-                float PIL image; or a photo's tensor of "bytes", of float "levels" to 255, or of
-                "fractions".
+                or "array", as `takes` declares them; "planes" or "floats", a tensor in its own
+                units; "deep", a float PIL image; or a photo's tensor of "bytes", of float
+                "levels" to 255, or of "fractions".
             device: That of the transform's constants.
         """
         image, pixels, white = self.image, self.pixels, self.white
@@ -118,18 +118,18 @@ class Source:
             return Source(_channels_last(pixels), pixels).argument(form, None)
         if form in ("given", "video", "array"):
             return self._as_given(image if is_tensor else np.asarray(image), form, device)
-        if form == "fractions" or (form == "tensor" and white and pixels.dtype == torch.uint8):
-            pixels, white = self.photo(1), 1
+        if form == "fractions" or (form == "tensor" and pixels.dtype == torch.uint8):
+            pixels, white = (self.photo(1), 1) if white else (pixels / 255, None)
         elif form in ("bytes", "levels"):
             pixels, white = self.photo(255), 255
         wide = pixels.dtype == torch.float64 and not is_tensor  # NumPy's default, and not torch's
-        pixels = pixels.float() if wide or form in ("tensor", "levels") else pixels
+        pixels = pixels.float() if wide or form in ("tensor", "floats", "levels") else pixels
         words = f"a {pixels.dtype} tensor{_span(white)}".replace("torch.", "")
         return Argument(pixels, lambda values: values.to(device, copy=True), words, white)
 
     def _as_given(self, given: Any, form: str, device: torch.device | None) -> Argument:
         pixels, is_tensor = self.pixels, isinstance(given, Tensor)
-        axis = 1 if form == "video" else -1 if _has_channels_last(given, pixels) else 0
+        axis = 1 if form == "video" else -1 if has_channels_last(given, pixels) else 0
 
         def make(values: Tensor) -> Any:
             values = values.movedim(0, axis).reshape(given.shape)
@@ -153,13 +153,6 @@ def _span(white: int | None) -> str:
 
 def _channels_last(pixels: Tensor) -> Any:
     return pixels.movedim(0, -1).squeeze(-1).numpy()
-
-
-def _has_channels_last(given: Any, pixels: Tensor) -> bool:
-    first, last = pixels.squeeze().shape, pixels.movedim(0, -1).squeeze().shape
-    if first == last:  # only the values tell
-        return not as_tensor(given).reshape(pixels.shape).to(pixels).equal(pixels)
-    return tuple(n for n in given.shape if n > 1) == last
 
 
 def _pil(pixels: Tensor, white: int | None, decoded: Image.Image | None = None) -> Argument:

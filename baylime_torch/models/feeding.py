@@ -71,14 +71,14 @@ class Feeder:
         if not is_picture(pixels):
             rgba = is_bytes and pixels.ndim == 3 and len(pixels) == 4
             as_pil = rgba and (steps.takes == "pil" or is_pil)
-            return ["pil"] * as_pil + ["planes", "tensor", "given"]
+            return ["pil"] * as_pil + ["planes", "floats", "given"]
         given = "given" if isinstance(source.image, steps.opens) else "planes"
         if source.white is None:
             if steps.for_photos or (len(pixels) == 3 and pixels.is_floating_point()):
                 raise source.no_photo()
             if source.deep and steps.takes != "tensor":  # a tensor could be scaled or not
                 return [given]
-            return [given, "deep" if steps.takes == "pil" else "tensor"]
+            return [given, "deep" if steps.takes == "pil" else "floats"]
         if steps.for_photos and steps.takes == "pil":
             return ["pil"]
         if steps.for_photos and source.white == 1:
@@ -86,14 +86,15 @@ class Feeder:
         if steps.for_photos:
             return ["bytes", "fractions"] if is_tensor else ["bytes fractions"]
         pil, units = "pil" * (steps.takes != "tensor"), "bytes levels fractions"
+        scan = "deep" * (steps.takes == "pil" and len(pixels) == 1)
         if source.white == 1:
-            return [given, pil, "fractions", "levels"]
+            return [given, pil, "fractions", "levels", scan]
         if is_bytes and is_tensor:
             return [given, pil, units]
         if is_bytes:
             return [pil, "given" * (given == "given" and not is_pil), units]
         # Grey numbers may be a dark scan's. Colours, as they are, overflow unseen in ToPILImage.
-        return [f"{given} {pil}", units] if len(pixels) == 1 else [pil, f"{given} {units}"]
+        return [f"{given} {pil}", units, scan] if len(pixels) == 1 else [pil, f"{given} {units}"]
 
     def _choose(self, source: Source) -> tuple[str, str, Argument, Tensor]:
         """Return the form that fits, why the first did not, and what `_give` returns for it."""
@@ -192,7 +193,9 @@ class Feeder:
         pixels, run = argument.pixels, self.transform.run
         if (peak := pixels.max()) <= 255:
             return
-        for_photos = run(argument, pixels.clamp_max(255)).equal(x)  # as with convert("RGB")
+        # convert("RGB") clips at just 255. A window on a scan ends anywhere.
+        for_photos = run(argument, pixels.clamp_max(255)).equal(x)
+        for_photos = for_photos and not run(argument, pixels.clamp_max(254)).equal(x)
         if x.abs().max() > _WIDEST_NORMALISED:
             rise = self.transform.probe(
                 replace(argument, white=255),
