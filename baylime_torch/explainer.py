@@ -14,7 +14,6 @@ from .base import defaults, limits
 from .base.devices import on_cpu
 from .base.errors import ChangedError
 from .bayes.estimators import choose_estimator
-from .bayes.samples import Samples
 from .bayes.stopping import FIRST_COUNT, StoppingRule, next_count
 from .games.designs import paired_masks, random_masks
 from .games.game import Game
@@ -28,6 +27,7 @@ from .models.classifier import Bare, Classifier
 from .models.inputs import ImageLike, Preprocessor
 from .models.readout import Readout
 from .models.runner import Runner
+from .priors.cells import Reader
 from .priors.features import Features
 from .priors.maps import PriorLike
 from .priors.sources import check_prior, compute_prior
@@ -58,6 +58,7 @@ class BayLime:
         kernel_width: How fast a mask's weight falls as it hides more.
         estimator: "proxy", "linear" (the BayLIME paper's), or "auto": the proxy unless a
             `Prior` gives a precision.
+        cells: Read a CNN's last map of features cell by cell, which halves the calls needed.
         device: Used, or else the call fails. By default a GPU, if the model can run on one.
         precision: "auto", "float32", "float16" or "bfloat16", for a private copy of the model.
             A copy that disagrees with the model gives way to float32, then to the model itself.
@@ -73,6 +74,7 @@ class BayLime:
     output: str = "probability"
     kernel_width: float = defaults.KERNEL_WIDTH
     estimator: str = "auto"
+    cells: bool = True
     device: str | torch.device | None = None
     precision: str = "auto"
     batch_size: int | None = None
@@ -149,7 +151,8 @@ class BayLime:
             segments: A count; "slic", "quickshift", "felzenszwalb" or "grid", with ":count" if
                 wanted; a label map, as an array or a file, at the size of the model's input or of
                 the image; or a function that makes one.
-            n_samples: How many masks: 512 by default. With `until`, how many to start with: 256.
+            n_samples: How many masks: by default 256 where cells are read, and 512 elsewhere. With
+                `until`, how many to start with: 256.
             seed: Of the masks.
             prior: For this image, in place of the explainer's.
             region: A boolean map, given in the same ways. Pixels outside it are never hidden.
@@ -157,10 +160,10 @@ class BayLime:
             max_samples: Where `until` gives up.
             preprocessed: The image is already the model's input.
         """
-        if n_samples is None:
-            n_samples = defaults.SAMPLES if until is None else min(FIRST_COUNT, max_samples)
-        limits.check_samples(n_samples)
-        _check_rule(until, n_samples, max_samples)
+        if n_samples is None and until is not None:
+            n_samples = min(FIRST_COUNT, max_samples)
+        if n_samples is not None:
+            _check_rule(until, limits.check_samples(n_samples), max_samples)
         if isinstance(target, Tensor | np.ndarray):
             target = target.tolist()
         several = isinstance(target, list | tuple | range | Top)
@@ -209,7 +212,7 @@ class BayLime:
         self,
         image: MaskedImage,
         targets: Sequence[Target] | Top = (None,),
-        n_samples: int = defaults.SAMPLES,
+        n_samples: int | None = None,
         seed: int = 0,
     ) -> list[Record]:
         """Do the model's part of `explain` alone. `Explanation.fit` does the rest, anywhere.
@@ -272,6 +275,7 @@ class BayLime:
             precision, alone = was.precision if was.tuned else None, was.batch_size == 1
             model = Readout(was.task, was.returns).declared_on(self.model)
             game.resume(model, target or explanation.target, explanation.samples, precision, alone)
+            game.listener = Reader(game, self.cells, explanation.samples)
             explanation = replace(
                 explanation, model_calls=explanation.model_calls + game.ledger.calls
             )
@@ -286,13 +290,11 @@ class BayLime:
         image: MaskedImage,
         targets: Sequence[Target] | Top = (None,),
         seed: int = 0,
-        masks: Tensor | None = None,
-        watch: Watch = Game.__call__,
     ) -> Iterator[ImageGame]:
-        """Yield the game of one image, which begins with `masks`, if they are known."""
+        """Yield the game of one image."""
         with on_cpu(), self._runner.active(seed):
-            game = self._game(image, watch)
-            game.start(targets, masks)
+            game = self._game(image)
+            game.start(targets)
             yield game
 
     def _game(self, image: MaskedImage, watch: Watch = Game.__call__) -> ImageGame:
@@ -307,22 +309,29 @@ class BayLime:
         self,
         image: MaskedImage,
         targets: Sequence[Target] | Top,
-        n_samples: int,
+        n_samples: int | None,
         seed: int,
         prior: PriorLike,
         watch: Watch = Game.__call__,
     ) -> Iterator[tuple[ImageGame, list[Record]]]:
         """Yield a record for each target, and the game, still open, that made them."""
-        n_samples = limits.check_samples(n_samples, len(image.segments))
+        most = defaults.SAMPLES if n_samples is None else n_samples
+        most = limits.check_samples(most, len(image.segments))
         seed = limits.check_seed(seed)
         prior = self.prior if prior is SAME else prior
         check_prior(prior)
         estimator = choose_estimator(self.estimator, prior)
         design = "paired" if estimator == "proxy" else "random"
-        masks = _DESIGNS[design](n_samples, len(image.segments), seed)
+        masks = _DESIGNS[design](most, len(image.segments), seed)
         listed = () if isinstance(targets, Top) else targets
         truth = next((target.truth for target in listed if isinstance(target, Mistake)), None)
-        with self.playing(image, targets, seed, masks, watch) as game:
+        with self._runner.active(seed):
+            game = self._game(image, watch)
+            game.probe(targets, masks, blank=True)
+            game.listener = reader = Reader(game, self.cells and estimator == "proxy")
+            if n_samples is None and reader.has_all_cells:
+                masks = masks[: defaults.SAMPLES_WITH_CELLS]
+            game.tune(masks)
             # A mistake comes last. It has no prior, which would cost calls.
             asked = len(listed) - 1 if truth else len(game.aims)
             priors = [
@@ -330,6 +339,7 @@ class BayLime:
                 for at in range(len(game.aims))
             ]
             scores = game.scores(masks, progress=self.progress)
+            sampled = reader.first_samples(masks, scores, self.output == "probability")
             made = partial(
                 Settings,
                 model=self.model.name,
@@ -341,18 +351,18 @@ class BayLime:
                 design=design,
                 seed=seed,
                 versions=dict(library_versions()),
-                n_samples=n_samples,
+                n_samples=len(masks),
                 stopped="n_samples",
                 **game.outcome(),
             )
             records = []
-            for aim, whole, column, resolved in zip(
-                game.aims, game.whole, scores.T, priors, strict=True
+            for aim, whole, samples, resolved in zip(
+                game.aims, game.whole, sampled, priors, strict=True
             ):
                 readout, sight = aim.readout, game.sight
                 output = self.output if readout.has_odds else "value"
                 if output == "probability" and isinstance(aim.target, int):
-                    readout.refuse_measurement(self.model, column, aim.target)
+                    readout.refuse_measurement(self.model, samples.scores, aim.target)
                 top = int(sight.whole.argmax()) if readout.exclusive else None
                 true = truth(sight.names) if truth and readout.exclusive else None
                 record = Record(
@@ -362,7 +372,7 @@ class BayLime:
                     photo=image.photo,
                     frame=image.frame,
                     partition=image.segments,
-                    samples=Samples(masks, column.contiguous(), output == "probability"),
+                    samples=samples,
                     prior=resolved,
                     model_calls=game.ledger.calls,
                     settings=_noted(
@@ -378,19 +388,19 @@ class BayLime:
         """Return the explanations with the next masks of their design, up to `total` in all."""
         was, calls = results[0].settings, game.ledger.calls
         masks = _DESIGNS[was.design](total, len(results[0].partition), was.seed)[was.n_samples :]
-        scores, outcome = game.scores(masks, progress=self.progress), game.outcome()
-        notes, outcome = (
-            outcome.pop("notes"),
-            outcome | {"n_samples": total, "stopped": "n_samples"},
-        )
+        scores = game.scores(masks, progress=self.progress)
+        sampled = game.listener.samples([result.samples for result in results], masks, scores)
+        outcome = game.outcome()
+        notes = outcome.pop("notes")
+        outcome.update(n_samples=total, stopped="n_samples")
         grown = (
             replace(
                 result,
-                samples=result.samples.extended(masks, column),
+                samples=samples,
                 model_calls=result.model_calls + game.ledger.calls - calls,
                 settings=_noted(replace(result.settings, **outcome), notes),
             )
-            for result, column in zip(results, scores.T, strict=True)
+            for result, samples in zip(results, sampled, strict=True)
         )
         return [Explanation.fit(record) for record in grown]
 

@@ -19,10 +19,18 @@ def test_each_mask_is_followed_by_its_complement(n_segments):
     assert torch.equal(masks[::2], ~masks[1::2])
 
 
-@pytest.mark.parametrize(("n_segments", "block"), [(3, 8), (17, 64), (50, 128), (64, 128)])
+@pytest.mark.parametrize(
+    ("n_segments", "block"), [(3, 8), (17, 40), (50, 120), (60, 120), (64, 136)]
+)
 def test_segments_are_orthogonal_in_every_block(n_segments, block):
     for signs in (2.0 * paired_masks(3 * block, n_segments, seed=1) - 1).split(block):
         assert torch.equal(signs.T @ signs, block * torch.eye(n_segments))
+
+
+def test_no_product_of_three_segments_passes_for_a_fourth():
+    signs = 2.0 * paired_masks(120, 60, seed=1) - 1
+    triples = signs[:, torch.combinations(torch.arange(60), 3)].prod(2)
+    assert (signs.T @ triples).abs().max() / len(signs) < 0.3
 
 
 @pytest.mark.parametrize("n_segments", range(1, 13))

@@ -154,7 +154,7 @@ def quick_compile(monkeypatch):
 
 def test_compiled_runs_are_not_padded(quick_compile, device):
     eager, compiled = (quick(RedDetector(), compile=c, device=device) for c in (False, True))
-    assert compiled.settings.compiled and compiled.model_calls == eager.model_calls < 64 + 8
+    assert compiled.settings.compiled and compiled.model_calls == eager.model_calls == 64 + 8
     assert compiled.settings.batch_size == 64
 
 

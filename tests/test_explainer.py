@@ -85,7 +85,7 @@ def test_several_targets_share_one_set_of_calls():
         return RedDetector()(x)
 
     plain, red = quick(model, explain={"target": [0, 1]})
-    assert sum(calls) == red.model_calls == 1 + 4 + 64
+    assert sum(calls) == red.model_calls == 2 + 4 + 64
     torch.testing.assert_close(plain.weights, -red.weights, atol=0.01, rtol=0)
     assert red.weights.equal(quick(model, explain={"target": 1}).weights)
     assert [r.target for r in quick(model, explain={"target": bl.Top(5)})] == [1, 0]

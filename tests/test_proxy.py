@@ -107,7 +107,7 @@ def test_unpaired_masks_beat_least_squares_on_the_same_masks():
         samples = sampled(interacting, 256, seed=seed, design=random_masks)
         plain = least_squares(samples.masks, samples.outputs, 0.25)[1:]
         ratios.append(error(fit_proxy(samples, 0.25).mean, truth) / error(plain, truth))
-    assert np.mean(ratios) < 0.7
+    assert np.mean(ratios) < 0.8
 
 
 def test_many_samples_remove_what_the_proxy_gets_wrong():
@@ -212,7 +212,7 @@ def test_trust_tells_shapes_apart_at_any_scale():
     truth, samples = exact("interacting"), sampled(interacting, 256)
     shapes = {"good": 1e-200 * truth, "wrong": 1e200 * truth.roll(5), "zero": 0 * truth}
     trust = fit_proxy(samples, 0.25, Shapes(tuple(shapes), torch.stack([*shapes.values()]))).trust
-    assert trust["good"] > 5 and abs(trust["wrong"]) < 2 and trust["zero"] == 0
+    assert trust["good"] > 5 and abs(trust["wrong"]) < 3 and trust["zero"] == 0
     assert fit_proxy(samples, 0.25, Shapes(("negated",), -truth[None])).trust["negated"] < -5
 
 

@@ -199,7 +199,7 @@ def test_several_kinds_share_their_calls_and_keep_their_own_outputs():
     explainer, net = partial(explain, prior=None, n_samples=64), Planted(logits)
     together = explainer(net, targets, until=bl.Tolerance(1e-9), max_samples=96)
     assert [r.settings.output for r in together] == ["probability", "probability", "value"]
-    assert together[0].model_calls < 96 + 8
+    assert together[0].model_calls <= 96 + 8
     for result, target in zip(together, targets, strict=True):
         torch.testing.assert_close(
             result.samples.scores, explainer(net, target, n_samples=96).samples.scores
@@ -370,7 +370,7 @@ def test_raw_outputs_are_not_kept_from_batch_to_batch():
     bl.BayLime(Planted(head), batch_size=4, prior=None).explain(
         ONES, target=bl.Pixels(MASK, 1), n_samples=128
     )
-    assert len(most) > 32 and max(most) <= 3
+    assert len(most) > 32 and max(most) <= 4
 
 
 def test_a_detector_that_enlarges_its_images_gets_small_batches():

@@ -15,6 +15,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from ..base import defaults
 from ..base.files import first_free
 from ..base.progress import progress_bar
 from ..explainer import BayLime
@@ -164,7 +165,7 @@ def _open(
         say(f"{clash}, so these go to {folder.path}.")
     if identity["compile"] is None:
         share = math.ceil(len(request.items) / rank.size)  # of the whole, so that all ranks agree
-        pays = compiling_pays(explainer, share, request.options["samples"])
+        pays = compiling_pays(explainer, share, request.options["samples"] or defaults.SAMPLES)
         identity["compile"] = next((earlier["compile"] for earlier in recorded(folder)), pays)
     return folder, identity, photos_of(folder.path)
 
@@ -217,9 +218,11 @@ def _plan(request: Request, work: Work, rank: Rank, compiled: bool, folder: Fold
         classes = "the target that " + " ".join(option_words(kind, request.options[kind])) + " sets"
     elif listed:
         classes = "the listed classes" + f" or else {classes}" * (listed < len(request.items))
+    counts = [samples] if samples else [defaults.SAMPLES_WITH_CELLS, defaults.SAMPLES]
+    each, total = (" or ".join(f"{n * c:,}" for c in counts) for n in (1, len(work.todo)))
     return (
-        f"{found}. Explaining {classes} for {len(work.todo):,} at {samples:,} samples: about "
-        f"{len(work.todo) * samples:,} model calls{', compiled' * compiled}, into {folder.path}."
+        f"{found}. Explaining {classes} for {len(work.todo):,} at {each} samples: about "
+        f"{total} model calls{', compiled' * compiled}, into {folder.path}."
     )
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, Subset
 from torchvision.datasets import DatasetFolder
 
-from ..base import defaults, limits
+from ..base import limits
 from ..base.progress import progress_bar
 from ..explainer import BayLime, Target, as_explainer
 from ..games.targets import Mistake
@@ -62,7 +62,7 @@ def explain_many(
     target: Target = None,
     use_labels: bool = False,
     segments: SegmentsLike = None,
-    n_samples: int = defaults.SAMPLES,
+    n_samples: int | None = None,
     seed: int = 0,
     preprocessed: bool = False,
     errors: str = "raise",
@@ -79,7 +79,7 @@ def explain_many(
         target: The class for every image that has none of its own; None for the predicted.
         use_labels: Explain each image's label. With or without this, it is the true class.
         segments: As in `explain`.
-        n_samples: Masks per image.
+        n_samples: Masks per image, by default as in `explain`.
         seed: Each image's seed comes from this and from its relative path or else its position.
         preprocessed: The images are already the model's input.
         errors: "raise" at the first bad image, or "record" its error and go on.
@@ -87,7 +87,8 @@ def explain_many(
     """
     explainer = as_explainer(explainer)
     limits.one_of("errors", errors, ("raise", "record"))
-    limits.check_samples(n_samples)
+    if n_samples is not None:
+        limits.check_samples(n_samples)
     limits.check_seed(seed)
     threads = default_workers() if workers is None else workers
     limits.whole_number("workers", threads, 1, 256)

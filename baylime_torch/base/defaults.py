@@ -2,6 +2,7 @@
 
 MODEL = "timm:resnet50.tv_in1k"
 SAMPLES = 512
+SAMPLES_WITH_CELLS = 256  # where a network's cells are read
 SAMPLES_CAP = 4096  # where sampling until a rule is met gives up
 SEGMENTS = 60
 KERNEL_WIDTH = 0.25

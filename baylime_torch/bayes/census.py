@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import torch
+from scipy.special import stdtrit
 from torch import Tensor
 
 from .population import Population
@@ -47,13 +48,12 @@ class Census:
         shifts = codes.bincount(offsets, minlength=2**size)[seen] / counts[seen]
         masks = (order[:, None] & places).bool()
         scores = samples.scores[firsts[seen]] + shifts
-        distinct = replace(samples, masks=masks[: len(seen)], scores=scores)
+        distinct = replace(samples.at(firsts[seen]), scores=scores)
 
         centred = masks.double() - population.shown
         influence = population.weigh(masks)[:, None] * population.solve(centred)
         unseen = float((influence * centred)[len(seen) :].sum()) / size
-        scatter = samples.outputs - distinct.outputs[order.argsort()[codes]]
-        noise = scatter @ scatter / max(total - len(seen), 1)
+        noise = _noise(samples, distinct, order.argsort()[codes], order.argsort()[[-1, 0]])
         scaled = influence[: len(seen)] * (noise / counts[seen]).sqrt()[:, None]
         return cls(distinct, masks[len(seen) :], influence, max(unseen, 0.0), scaled.T @ scaled)
 
@@ -61,3 +61,34 @@ class Census:
         """Return the (S,) weights, given (U,) guesses at the missing masks' outputs."""
         outputs = torch.cat([self.distinct.outputs, guesses])
         return (outputs - outputs.mean()) @ self.influence
+
+    def scatter(self, variance: Tensor) -> Tensor:
+        """Return the weights' (S,) variances from errors of this variance in those guesses.
+
+        Masks are missing in pairs, whose errors at worst add up.
+        """
+        return 2 * variance * self.influence[len(self.distinct.scores) :].square().sum(0)
+
+
+def _noise(samples: Samples, distinct: Samples, places: Tensor, ends: Tensor) -> Tensor:
+    """Return the variance of the model's answer to each distinct mask.
+
+    Args:
+        samples: All of them.
+        distinct: Their means, by mask.
+        places: (N,) each sample's position among the distinct ones.
+        ends: That of the full mask and of the empty one. They were asked apart from the samples,
+            so they show a random model even if no sample repeats.
+    """
+    count, scores = len(distinct.scores), distinct.scores
+    scatter = samples.outputs - distinct.outputs[places]
+    noise = scatter @ scatter / max(len(places) - count, 1)
+    again = zip(samples.ends, ends.tolist(), strict=False)
+    gaps = [float(score - scores[at]) for score, at in again if at < count]
+    if len(places) > count + len(gaps) or not gaps:
+        return noise
+    # So few repeats give Student's t, to which a Gaussian's 95% interval is widened.
+    widening = stdtrit(len(gaps), 0.975) / stdtrit(torch.inf, 0.975)
+    step = widening * (sum(gap**2 for gap in gaps) / (2 * len(gaps))) ** 0.5
+    high, low = (replace(distinct, scores=scores + sign * step).outputs for sign in (1, -1))
+    return ((high - low) / 2).square().clamp_min(noise)

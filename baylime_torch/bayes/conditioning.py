@@ -5,8 +5,8 @@ from torch import Tensor
 
 
 def add_to_diagonal(matrix: Tensor, values: Tensor | float) -> Tensor:
-    """Add to a square matrix's diagonal in place, and return the matrix."""
-    matrix.diagonal().add_(values)
+    """Add to the diagonal of square matrices in place, and return them."""
+    matrix.diagonal(dim1=-2, dim2=-1).add_(values)
     return matrix
 
 

@@ -1,5 +1,8 @@
 """Choosing and running an estimator."""
 
+import torch
+
+from ..base.devices import CPU
 from .linear import fit_linear
 from .posterior import Posterior
 from .prior import Prior, Shapes
@@ -24,9 +27,13 @@ def estimate(
     kernel_width: float,
     prior: Prior | Shapes | None,
     geometry: Geometry | None,
+    device: torch.device = CPU,
 ) -> Posterior:
-    """Return the posterior over the segments' weights by the named estimator."""
+    """Return the posterior over the segments' weights by the named estimator, on the CPU.
+
+    The default estimator does its heavy algebra on `device`.
+    """
     if estimator == "proxy":
-        return fit_proxy(samples, kernel_width, prior, geometry)
+        return fit_proxy(samples, kernel_width, prior, geometry, device)
     weights = kernel_weights(samples.masks, kernel_width)
     return fit_linear(samples.masks, samples.outputs, weights, prior, paired=samples.paired)

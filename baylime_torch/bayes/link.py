@@ -1,49 +1,35 @@
-"""The scale on which the proxy is fitted, and the way back to the output."""
+"""The way back from a predicted score to the expected output."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
-from .samples import Samples
-
-_KNEE = 7.0  # Log-odds beyond this barely move a probability, so they are compressed.
-_UNEXPLAINED = 0.85  # The share of a held-out residual's variance that more data would leave.
+_MOST_STEPS = 100
 
 
-@dataclass(frozen=True, eq=False)
-class Link:
-    """A monotone map between standardised scores and outputs.
+def fit_link(predicted: Tensor, scores: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return the map from predicted log-odds to the expected probability, sigmoid(a f + b).
 
-    Attributes:
-        sigmoid: Whether the scores are log-odds and the outputs probabilities.
-        centre, scale: Of the scores, after log-odds are compressed.
+    A prediction is unsure, so the expectation is flatter than the sigmoid itself. a and b are
+    the logistic regression of the probabilities on (N,) held-out predictions (Platt scaling).
+    It starts from, and has one sample's worth of pull towards, what Gaussian errors of variance v
+    would give: a = 1 / √(1 + π v / 8).
     """
-
-    sigmoid: bool
-    centre: Tensor
-    scale: Tensor
-
-    @classmethod
-    def standardise(cls, samples: Samples) -> tuple["Link", Tensor]:
-        """Return the link, and the (N,) scores with mean 0 and variance 1. They must vary."""
-        scores = _KNEE * (samples.scores / _KNEE).asinh() if samples.sigmoid else samples.scores
-        link = cls(samples.sigmoid, scores.mean(), scores.std(correction=0))
-        return link, (scores - link.centre) / link.scale
-
-    def output(self, standard: Tensor, variance: Tensor) -> Tensor:
-        """Return the expected output at predicted scores whose residuals have this variance.
-
-            E sigmoid(f + ε) ≈ sigmoid(f − ½ v tanh(f / T)),    ε ~ N(0, v)
-
-        T gives the slope at zero of the usual probit approximation, 1 / √(1 + π v / 8). Unlike
-        that one, this is also right in the tails, where a saturated prediction lies.
-        """
-        scores = self.centre + self.scale * standard
-        if not self.sigmoid:
-            return scores
-        scores = _KNEE * (scores / _KNEE).clamp(-10, 10).sinh()
-        variance = _UNEXPLAINED * self.scale**2 * variance
-        widening = (1 + math.pi / 8 * variance).sqrt()
-        reach = 4 / math.pi * widening * (widening + 1)
-        return (scores - variance / 2 * (scores / reach).tanh()).sigmoid()
+    outputs, centre = scores.sigmoid(), predicted.mean()
+    slope = (1 + math.pi / 8 * (scores - predicted).square().mean()).rsqrt()
+    x = torch.stack([predicted - centre, torch.ones_like(predicted)], 1)
+    pull = outputs.mean() * (-scores).sigmoid().mean() + 1e-300
+    pull = pull * torch.tensor([1, 1e-6], dtype=x.dtype).diag()
+    theta = start = torch.stack([slope, slope * centre])
+    for _ in range(_MOST_STEPS):
+        fitted = (x @ theta).sigmoid()
+        curvature = x.T @ (x * (fitted * (1 - fitted))[:, None]) + pull
+        step = torch.linalg.solve(curvature, x.T @ (outputs - fitted) - pull @ (theta - start))
+        # Newton's step, damped so that the loss always falls.
+        reach = (x @ step).abs().max()
+        if not reach > 1e-7:
+            break
+        theta = theta + step * (reach.log1p() / reach)
+    return lambda values: (theta[0] * (values - centre) + theta[1]).sigmoid()

@@ -66,6 +66,10 @@ class Population:
         gram.diagonal().add_(self.contrast)
         return gram
 
+    def precision(self) -> Tensor:
+        """Return Cov(z)⁻¹, (S, S)."""
+        return self.solve(torch.eye(self.size, dtype=torch.float64, device="cpu"))
+
     def solve(self, values: Tensor) -> Tensor:
         """Return Cov(z)⁻¹ applied to the last axis of (..., S) values."""
         mean = values.mean(-1, keepdim=True)

@@ -1,166 +1,209 @@
-"""A Gaussian process that predicts a model's score from the mask."""
+"""A Gaussian process for each cell, whose sum predicts a model's score from the mask.
+
+This is the heavy algebra of the fit. It runs on any device, and waits for it once.
+"""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ..base.devices import CPU, send, widest_float
 from .conditioning import add_to_diagonal
-from .kernel import Kernel, choose_kernel
-from .samples import Geometry
+from .constants import Constants
+from .kernel import Kernel, Layout, normalised
+from .samples import Geometry, Samples
 
-_BLOCK = 2**18  # Entries in the largest array of one block of predictions.
-_PROBES = 32  # How many masks have their leave-one-out variance computed exactly.
+_CPU_BLOCK, _GPU_BLOCK = 2**19, 2**25  # entries in the largest array of a block of predictions
 
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """The posterior mean of the score, as a function of masks coded x = ±1.
+    """The posterior mean of K channels, as a function of masks coded x = ±1.
+
+    The score is −log Σ_k exp(−channel k). Channels are held less `centre` and over `scale`.
 
     Attributes:
         kernel: The prior.
         x: (n, S) the masks fitted, one from each pair if they are paired.
-        odd, even: (n,) their coefficients in the kernel's two parts.
-        level: The constant term.
-        effects: (S,) coefficients of x.
-        pairs, triples: (F,) coefficients of the kernel's products.
-        square, cube: Coefficients of the kernel's powers of u.
-        residuals: (N,) each score minus its prediction without it, or without its pair.
-        variance: Their mean square.
-        trust: (K,) each shape's coefficient over its posterior deviation.
+        centre, scale: Of the fitted scores. Where there are rivals, the scale is 1.
+        level: (K,) the constant terms.
+        effects: (S, K) coefficients of x.
+        products: (S, S, K) symmetric: half of xᵀ products x is what neighbours add.
+        rising, falling: (C n, K) coefficients of exp t and exp −t, by cell and fitted mask.
+        held_out: (N,) each score as predicted without it, or without its pair.
+        unsure: (S,) the main effects' variances, over that of a held-out residual.
     """
 
     kernel: Kernel
     x: Tensor
-    odd: Tensor
-    even: Tensor
+    centre: float
+    scale: float
     level: Tensor
     effects: Tensor
-    pairs: Tensor
-    triples: Tensor
-    square: Tensor
-    cube: Tensor
-    residuals: Tensor
-    variance: Tensor
-    trust: Tensor
+    products: Tensor
+    rising: Tensor
+    falling: Tensor
+    held_out: Tensor
+    unsure: Tensor
 
-    def predict(self, masks: Tensor) -> Tensor:
-        """Return the (M,) scores of (M, S) bool masks."""
-        return torch.cat([self._predict(block) for block in self._blocks(masks)])
+    def survey(self, masks: Tensor, free: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Return all that is needed of the process, in float64 on the CPU.
 
-    def predict_flips(self, masks: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the scores (M,) of (M, S) bool masks, and (M, S) with each segment flipped."""
-        scores, flipped = zip(*map(self._predict_flips, self._blocks(masks)), strict=True)
-        return torch.cat(scores), torch.cat(flipped)
+        Args:
+            masks: (L, S) bool, to be predicted.
+            free: (M, S) bool, to be predicted as they are and with each segment flipped.
 
-    def _blocks(self, masks: Tensor) -> tuple[Tensor, ...]:
-        return masks.split(max(128, _BLOCK // max(*self.x.shape, len(self.triples))))
+        Returns:
+            The held-out scores (N,), `unsure` (S,), the scores of `masks` (L,), and those
+            of the free masks (M, 1 + S).
+        """
+        device, size = self.x.device, self.x.shape[1]
+        width = max(len(self.rising), self.effects.numel())
+        step = max(16, (_CPU_BLOCK if device == CPU else _GPU_BLOCK) // width)
+        rates = self.kernel.rates[:, None]
+        rated, flipping = ((self.x * by).flatten(0, 1) for by in (rates, (2 * rates).sinh()))
+        blocks = _signs(torch.cat([free, masks]), self.x).split(step)
+        scores, flips = [], []
+        for start, x in zip(range(0, len(free) + len(masks), step), blocks, strict=True):
+            plain, flipped = self._predict(x, rated, flipping if start < len(free) else None)
+            scores.append(plain)
+            flips += [] if flipped is None else [flipped]
+        parts = [self.held_out, *scores, *(part.flatten() for part in flips), self.unsure]
+        found = torch.cat(parts).cpu().double()
+        values = self.centre + self.scale * found[:-size]
+        sizes = len(self.held_out), len(free), len(masks)
+        held_out, at_free, at_masks = values[: sum(sizes)].split(sizes)
+        flipped = values[sum(sizes) :][: len(free) * size].view(len(free), size)
+        return held_out, found[-size:], at_masks, torch.cat([at_free[:, None], flipped], 1)
 
-    def _predict(self, masks: Tensor) -> Tensor:
-        x = 2 * masks.double() - 1
-        rising, falling, plus, minus = self._radial(x)
-        products = self.pairs @ self.kernel.pairs.at(x) + self.triples @ self.kernel.triples.at(x)
-        bend = self._bend(x @ self.kernel.direction)
-        return self.level + x @ self.effects + products + bend + rising @ plus + falling @ minus
-
-    def _predict_flips(self, masks: Tensor) -> tuple[Tensor, Tensor]:
+    def _predict(
+        self, x: Tensor, rated: Tensor, flipping: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        rising = (x @ rated.T).exp()
+        falling = rising.reciprocal()
+        partners = (x @ self.products.flatten(1)).view(len(x), *self.effects.shape)
+        radial = torch.addmm(self.level, rising, self.rising).addmm(falling, self.falling)
+        own = x[..., None] * (self.effects + partners)
+        channels = radial + (x @ self.effects + own.sum(1)) / 2
+        if flipping is None:
+            return _score(channels), None
         # A flip of j negates every product that holds j, and scales each exp(±t) by
         # cosh 2r_j ∓ x_j x'_j sinh 2r_j, so all S flips cost little more than one prediction.
-        x = 2 * masks.double() - 1
-        scores = self.level + x @ self.effects
-        holding = (x * self.effects).T.contiguous()
-        for products, values in (
-            (self.kernel.pairs, self.pairs),
-            (self.kernel.triples, self.triples),
-        ):
-            terms = values[:, None] * products.at(x)
-            scores = scores + terms.sum(0)
-            for member in products.members.T:
-                holding.index_add_(0, member, terms)
-        rising, falling, plus, minus = self._radial(x)
-        radial = rising @ plus + falling @ minus
-        aligned = (rising * plus).addcmul_(falling, minus, value=-1) @ self.x
-        step = 2 * self.kernel.rates
-        flipped = radial[:, None] * step.cosh() - x * aligned * step.sinh()
-        u = x @ self.kernel.direction
-        flipped += self._bend(u[:, None] - 2 * x * self.kernel.direction)
-        return scores + radial + self._bend(u), flipped + scores[:, None] - 2 * holding.T
-
-    def _bend(self, u: Tensor) -> Tensor:
-        return u * (u * (self.cube * u + self.square) - 3 * self.cube)
-
-    def _radial(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return exp(t) and exp(−t), each (M, n), and their (n,) coefficients."""
-        rising = ((x * self.kernel.rates) @ self.x.T).exp_()
-        odd, even = self.kernel.odd_radial * self.odd, self.kernel.even_radial * self.even
-        return rising, rising.reciprocal(), (even + odd) / 2, (even - odd) / 2
+        # That second change is small, and is found for the mask's own mix of rivals alone.
+        mix = (-channels).softmax(1)
+        rising, falling = rising * (mix @ self.rising.T), falling * (mix @ self.falling.T)
+        by_cell = (rising + falling).view(len(x), len(self.kernel.rates), -1).sum(2)
+        change = by_cell @ ((2 * self.kernel.rates).cosh() - 1) - x * (
+            (rising - falling) @ flipping
+        )
+        return _score(channels), _score(channels[:, None].add(own, alpha=-2)) + change
 
 
 def fit_process(
-    masks: Tensor, scores: Tensor, paired: bool, shapes: Tensor, geometry: Geometry | None
+    samples: Samples, geometry: Geometry | None, device: torch.device, constants: Constants
 ) -> Process:
-    """Condition the process on (N, S) bool masks and (N,) standardised scores.
+    """Condition the process on samples, all of them detailed.
 
-    Paired masks, of which N must be even, split the problem exactly into two of half the
-    size: the differences within pairs see only the odd kernel, and their means only the even.
+    Paired masks, of which there must be an even number, split the problem exactly into two of half
+    the size: the differences within pairs see only the odd kernel, and their means only the even.
     """
-    level = scores.mean()
-    scores = scores - level
-    x = 2 * (masks[::2] if paired else masks).double() - 1
-    odd_scores = (scores[::2] - scores[1::2]) / 2 if paired else scores
-    even_scores = (scores[::2] + scores[1::2]) / 2 if paired else None
-    kernel = choose_kernel(x, odd_scores, even_scores, shapes, geometry)
+    cells, paired, scores = samples.cells, samples.paired, samples.scores
+    # Probabilities of rivals give scores a unit. Without them, any unit must fit into float32.
+    centre = float(scores.mean())
+    scale = 1.0 if samples.rivals else float((scores - centre).abs().max()) or 1.0
+    channels = ((scores - centre) / scale)[:, None]
+    if samples.rivals:
+        channels = channels - samples.rivals.shares.double().log_softmax(1)
+    channels = send(
+        channels.to(torch.float32 if cells and device == CPU else widest_float(device)), device
+    )
+    level = channels.mean(0)
+    y = _by_cell(channels - level, send(cells.values, device) if cells else None)
 
-    pairs, triples = kernel.pairs.at(x), kernel.triples.at(x)
-    rising = ((x * kernel.rates) @ x.T).exp_()
-    falling = rising.reciprocal()
-    u = x @ kernel.direction
-    square, cube = u**2, u**3 - 3 * u
-    even_gram = kernel.pairs.gram(pairs).addcmul_(rising + falling, kernel.even_radial / 2)
-    even_gram.addr_(kernel.square * square, square).add_(1)
-    if even_scores is not None:
-        _, even, even_left = _solve(even_gram, kernel.even_noise, even_scores)
-        kernel = kernel.given_pairs(kernel.pairs.variances * (pairs @ even))
+    x = _signs(samples.masks[::2] if paired else samples.masks, y)
+    first, second = y[:, ::2], y[:, 1::2]
+    y = torch.stack([first - second, first + second]) / 2 if paired else y[None]
+    variances = y.square().mean((2, 3), keepdim=True) + 1e-20
+    layout = Layout.of(geometry, cells.grid if cells else (), x, constants)
+    kernel = Kernel.of(layout, x, y[0], variances[-1] / variances[0], constants)
 
-    # The radial kernel's own linear term is taken out, leaving main effects to `linear`.
-    linear = kernel.linear - (kernel.odd_radial * kernel.rates).diag()
-    odd_gram = kernel.triples.gram(triples).addcmul_(rising - falling, kernel.odd_radial / 2)
-    odd_gram.addr_(kernel.cube * cube, cube).addmm_(x @ linear, x.T)
-    if even_scores is None:
-        noise = kernel.odd_noise + kernel.even_noise
-        factor, odd, residuals = _solve(odd_gram + even_gram, noise, scores)
-        even = odd
-    else:
-        factor, odd, odd_left = _solve(odd_gram, kernel.odd_noise, odd_scores)
-        residuals = torch.stack([even_left + odd_left, even_left - odd_left], 1).flatten()
+    # Squeeze-excitation and attention show every cell a little of what all the others see.
+    apart = (torch.arange(y.shape[1], device=device) < y.shape[1] - 1)[:, None, None]
+    sharing = variances.sum(0) * apart
+    sharing = constants.shared * sharing / (sharing.sum() + 1e-30)
+    grams = kernel.grams(x)
+    grams = grams + (sharing * grams).sum(1, keepdim=True)
+    noise = torch.stack([kernel.odd_noise, 0 * kernel.odd_noise + kernel.even_noise])[..., 0]
+    grams = add_to_diagonal(grams, noise)
+    duals, errors, whitening = _solve(grams if paired else grams.sum(0, keepdim=True), y)
+    left: Tensor | float = 1.0
+    if cells:
+        # Where the cells mislead, the last one, which is given the channels whole, predicts better.
+        share = errors[:, :-1].sum(1).square().sum() / (errors[:, -1].square().sum() + 1e-30)
+        used, left = apart == (share < 1), share.clamp(1e-9, 1)
+        duals, errors = duals * used, errors * used
+        duals = duals + sharing * duals.sum(1, keepdim=True)
 
-    guesses = x @ kernel.shapes.T
-    learned = torch.linalg.solve_triangular(factor, guesses, upper=False).square().sum(0)
+    residuals = errors.sum(1)
+    if paired:
+        residuals = torch.stack([residuals[1] + residuals[0], residuals[1] - residuals[0]], 1)
+    odd, even = kernel.odd_radial * duals[0], kernel.even_radial * duals[-1]
+    by_pair = (kernel.products[..., None] * (kernel.pairs_at(x).T @ duals[-1])).sum(0)
+    size = x.shape[1]
+    products = x.new_zeros(size, size, len(level)).index_put(tuple(layout.pairs), by_pair)
     return Process(
         kernel=kernel,
         x=x,
-        odd=odd,
-        even=even,
-        level=level + even.sum(),
-        effects=linear @ (x.T @ odd),
-        pairs=kernel.pairs.variances * (pairs @ even),
-        triples=kernel.triples.variances * (triples @ odd),
-        square=kernel.square * (square @ even),
-        cube=kernel.cube * (cube @ odd),
-        residuals=residuals,
-        variance=residuals.square().mean(),
-        trust=odd @ guesses / (1 - learned).clamp_min(1e-12).sqrt(),
+        centre=centre,
+        scale=scale,
+        level=level,
+        effects=kernel.effects(x.T @ duals[0]),
+        products=products + products.transpose(0, 1),
+        rising=((even + odd) / 2).flatten(0, 1),
+        falling=((even - odd) / 2).flatten(0, 1),
+        held_out=_score(channels - residuals.view_as(channels)),
+        unsure=_unsure(kernel, x, whitening[0], errors[0], sharing) * left**constants.locality,
     )
 
 
-def _solve(gram: Tensor, noise: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return K's Cholesky factor, K⁻¹y and the leave-one-out residuals, K = gram + noise I.
+def _by_cell(channels: Tensor, values: Tensor | None) -> Tensor:
+    """Return (C, N, K) centred targets: each cell, what they leave, and the channels themselves."""
+    if values is None:
+        return channels[None]
+    values = values.to(channels.dtype)
+    values = values - values.mean(0)
+    total = values.sum(1)
+    factor = (total * channels).sum() / (total.square().sum() + 1e-30)
+    rest = torch.stack([channels - factor * total, channels])
+    return torch.cat([factor * values.transpose(0, 1), rest])
 
-    Residual i is (K⁻¹y)_i / K⁻¹_ii. That diagonal is nearly constant, as all masks have one
-    length, and the factor's last block gives some of its entries without the whole inverse.
+
+def _solve(grams: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return K⁻¹y, the held-out residuals (K⁻¹y)_i / K⁻¹_ii and L⁻¹, for a batch of K = LLᵀ."""
+    eye = torch.eye(grams.shape[-1], dtype=y.dtype, device=y.device)
+    inverse = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(grams).L, eye, upper=False)
+    duals = inverse.mT @ (inverse @ y)
+    return duals, duals / inverse.square().sum(-2)[..., None], inverse
+
+
+def _unsure(
+    kernel: Kernel, x: Tensor, whitening: Tensor, errors: Tensor, sharing: Tensor
+) -> Tensor:
+    """Return the (S,) posterior variances of the main effects, over that of a held-out residual.
+
+    Each cell's variances are scaled so that the residuals which it expects match those that it has.
     """
-    factor = torch.linalg.cholesky(add_to_diagonal(gram, noise))
-    half = torch.linalg.solve_triangular(factor, y[:, None], upper=False)
-    coefficients = torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0]
-    precision = torch.cholesky_inverse(factor[-_PROBES:, -_PROBES:]).diagonal().mean()
-    return factor, coefficients, coefficients / precision
+    cross, prior = (part + (sharing * part).sum(0) for part in kernel.main_effects(x))
+    variances = (prior[:, 0] - (whitening @ cross).square().sum(1)).clamp_min(0)
+    expected = whitening.square().sum(1).reciprocal().mean(1)
+    return normalised(errors.square().sum((1, 2))) / expected @ variances
+
+
+def _score(channels: Tensor) -> Tensor:
+    return -(-channels).logsumexp(-1)
+
+
+def _signs(masks: Tensor, like: Tensor) -> Tensor:
+    """Return bool masks as ±1, on the device and in the dtype of another tensor."""
+    return 2 * send(masks, like.device).to(like.dtype) - 1

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from .conditioning import jittered_root
 from .population import Population
-from .samples import Samples
 
 _BLOCK = 2**21  # Entries of the masks held in float64 at once.
 
@@ -35,9 +34,8 @@ class Regression:
     effective: float
 
     @classmethod
-    def of(cls, samples: Samples, population: Population) -> "Regression":
-        """Return the regression on these samples' masks."""
-        masks = samples.masks
+    def of(cls, masks: Tensor, paired: bool, population: Population) -> "Regression":
+        """Return the regression on (N, S) masks."""
         kernel = population.weigh(masks)
         mean = sum(k @ z for z, k in _blocks(masks, kernel))
 
@@ -51,7 +49,11 @@ class Regression:
         few = len(masks) <= population.size
         root = weighted(masks.double(), kernel) if few else jittered_root(gram)
         effective = min(1 / float(kernel @ kernel), len(masks) * population.efficiency)
-        return cls(population, masks, kernel, gram, root, samples.paired, effective)
+        return cls(population, masks, kernel, gram, root, paired, effective)
+
+    def after(self, count: int) -> "Regression":
+        """Return the regression on all but the first `count` masks."""
+        return self.of(self.masks[count:], self.paired, self.population)
 
     def centred(self, values: Tensor) -> Tensor:
         """Return (N,) values less their weighted mean."""

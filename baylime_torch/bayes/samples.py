@@ -5,6 +5,40 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+LEAST_SHARE = -60.0  # of a rival, as a logarithm; it stands for any that is smaller
+
+
+@dataclass(frozen=True, eq=False)
+class Rivals:
+    """Which classes the target competes with, under each of the first n masks.
+
+    Channel k is the target's log-odds against rival k, which is the score less `shares[:, k]`.
+
+    Attributes:
+        classes: (K − 1,) the rivals that have a channel. The last channel is all the others.
+        shares: (n, K) float16: the log of each channel's share of what the target leaves.
+    """
+
+    classes: Tensor
+    shares: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """What each cell of a network's last map adds to each channel, under the first n masks.
+
+    Attributes:
+        grid: The cells' (h, w) or (d, h, w), C in all.
+        directions: (K, D) float16: how a cell's D features move each channel.
+        unit: What the products of features and directions were divided by.
+        values: (n, C, K) float16. They are known up to one factor, which the fit finds.
+    """
+
+    grid: tuple[int, ...]
+    directions: Tensor
+    unit: float
+    values: Tensor
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
@@ -14,11 +48,17 @@ class Samples:
         masks: (N, S) bool, true where a segment is shown.
         scores: (N,) float64: the target's log-odds, or a regression model's value.
         sigmoid: Whether the explained output is sigmoid(scores) and not the scores themselves.
+        ends: The scores with every segment shown and then with none, as far as they are known.
+        rivals: Without them, the score is the only channel.
+        cells: Without them, the whole image is the only cell.
     """
 
     masks: Tensor
     scores: Tensor
     sigmoid: bool
+    ends: tuple[float, ...] = ()
+    rivals: Rivals | None = None
+    cells: Cells | None = None
 
     @property
     def outputs(self) -> Tensor:
@@ -26,17 +66,40 @@ class Samples:
         return self.scores.sigmoid() if self.sigmoid else self.scores
 
     @property
+    def end_outputs(self) -> Tensor:
+        """The same for the ends."""
+        return replace(self, scores=self.scores.new_tensor(self.ends)).outputs
+
+    @property
     def paired(self) -> bool:
         """Whether each odd row is the complement of the row before it."""
         second = self.masks[1::2]
         return len(second) > 0 and bool((self.masks[::2][: len(second)] ^ second).all())
 
+    @property
+    def detailed(self) -> int:
+        """For how many masks, from the first, everything is known."""
+        if self.cells:
+            return len(self.cells.values)
+        return len(self.rivals.shares if self.rivals else self.scores)
+
     def first(self, count: int) -> "Samples":
         """Return the first `count` samples."""
-        return replace(self, masks=self.masks[:count], scores=self.scores[:count])
+        return self.at(torch.arange(min(count, len(self.scores)), device="cpu"))
+
+    def at(self, rows: Tensor) -> "Samples":
+        """Return the samples at ascending positions."""
+        rivals, cells, early = self.rivals, self.cells, rows[rows < self.detailed]
+        return replace(
+            self,
+            masks=self.masks[rows],
+            scores=self.scores[rows],
+            rivals=rivals and replace(rivals, shares=rivals.shares[early]),
+            cells=cells and replace(cells, values=cells.values[early]),
+        )
 
     def extended(self, masks: Tensor, scores: Tensor) -> "Samples":
-        """Return these samples followed by new ones."""
+        """Return these samples followed by new ones, of which only the scores are known."""
         return replace(
             self, masks=torch.cat([self.masks, masks]), scores=torch.cat([self.scores, scores])
         )
@@ -50,10 +113,12 @@ class Geometry:
         centres: (S, D) float64 centroids, as fractions of the longest side. D is 1 for words,
             2 for images and 3 for volumes.
         areas: (S,) float64 shares of the segmented area, summing to 1.
+        overlaps: (C, S) how much of each segment lies in each cell, if cells were read.
     """
 
     centres: Tensor
     areas: Tensor
+    overlaps: Tensor | None = None
 
 
 def log_kernel(shown: Tensor, n_segments: int, width: float) -> Tensor:

@@ -23,10 +23,15 @@ def fit_default(
 ) -> tuple[Tensor, Posterior]:
     """Return the kept positions and their posterior, under the default kernel.
 
+    The first mask shows the whole image, and pairs follow it.
+
     The weights of a subset A are a linear map of all the weights w, G_AA⁻¹ G_A w, where G is
     the masks' covariance under the kernel. So a short explanation is as accurate as a full one.
     """
-    full = estimate("proxy", _on_straighter_scale(masks, outputs), width, None, geometry)
+    every = _on_straighter_scale(masks, outputs)
+    # The whole image is no draw of the design, and would bias the estimate.
+    samples = Samples(masks[1:], every.scores[1:], every.sigmoid, (float(every.scores[0]),))
+    full = estimate("proxy", samples, width, None, geometry)
     population = Population.of(masks.shape[1], width)
     gram = population.gram()
     kept = select(full.mean, gram, method, count)
@@ -115,6 +120,8 @@ def _on_straighter_scale(masks: Tensor, outputs: Tensor) -> Samples:
         return plain
     # Exact zeros and ones are rounded probabilities: put them just past where rounding starts.
     log_odds = outputs.clamp(1e-9 * float(outputs.max()), 1 - 1e-8).logit()
-    equal = torch.ones_like(outputs)
-    raw, logistic = (fit_linear(masks, y, equal, paired=True).r2 for y in (outputs, log_odds))
+    equal = torch.ones_like(outputs[1:])
+    raw, logistic = (
+        fit_linear(masks[1:], y[1:], equal, paired=True).r2 for y in (outputs, log_odds)
+    )
     return plain if raw > logistic or not log_odds.std() > 0 else Samples(masks, log_odds, True)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
 
+from ..base import defaults
 from ..explainer import BayLime, Target
 from ..games.aims import NothingFoundError, ranked, settle
 from ..games.images import ImageGame
@@ -24,7 +25,7 @@ _OFFERS = {
 
 
 def diagnose(
-    explainer: BayLime, prepare: Callable[[], MaskedImage], target: Target, n_samples: int
+    explainer: BayLime, prepare: Callable[[], MaskedImage], target: Target, n_samples: int | None
 ) -> dict[str, str]:
     """Return named lines of text about the model, its input and output, and its speed."""
     image = prepare()
@@ -41,7 +42,7 @@ def _tried(
     explainer: BayLime,
     prepare: Callable[[], MaskedImage],
     target: Target,
-    n_samples: int,
+    n_samples: int | None,
     described: dict[str, str],
 ) -> dict[str, str]:
     with explainer.playing(image := prepare(), [target]) as game:
@@ -51,8 +52,10 @@ def _tried(
         except (NoLayerError, NoGradientError) as error:
             cam = f"none. {error}"
         prediction, offer = _findings(game)
-    few = min(n_samples, max(16, game.fastest.rows_at_once))
+    few = min(n_samples or defaults.SAMPLES_WITH_CELLS, max(16, game.fastest.rows_at_once))
     record = explainer.record(image, [target], few)[0]  # also warms everything up
+    cells = record.samples.cells
+    n_samples = n_samples or (defaults.SAMPLES_WITH_CELLS if cells else defaults.SAMPLES)
     settings = record.settings
     copy = "a tuned copy that agrees with the model" if settings.tuned else "the model itself"
     seconds = _seconds(explainer, prepare, target, few, n_samples)
@@ -64,6 +67,7 @@ def _tried(
         **described,
         "Output": str(game.aims[0].readout).removeprefix("The model's output was "),
         "Grad-CAM layer": cam,
+        "Cells": " x ".join(map(str, cells.grid)) if cells else "not read",
         "Precision": f"{settings.precision}, on {copy}{', compiled' * settings.compiled}",
         "Device": f"{settings.device}, batch size {settings.batch_size}",
         "Segments": str(len(image.segments)),

@@ -76,7 +76,8 @@ def evaluate(
     measures = _names(metrics, run.ALL_METRICS) if metrics else None
     images = run.named_images(paths)
     objects = masks_by_name(masks, (name for name, *_ in images)) if masks else None
-    asked = setup.asked(), setup.segments, setup.samples, setup.seed, removal, setup.region, objects
+    budget = setup.samples or defaults.SAMPLES
+    asked = setup.asked(), setup.segments, budget, setup.seed, removal, setup.region, objects
     plan, explainer = run.Plan.of(methods, measures, *asked), setup.explainer()
     for line in preprocessing_of(explainer, [image[:2] for image in images[:3]]):
         click.echo(printable(line))

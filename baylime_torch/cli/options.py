@@ -63,9 +63,8 @@ _OPTIONS = [
     click.option(
         "--samples",
         type=click.IntRange(min=2),
-        default=defaults.SAMPLES,
-        show_default=True,
-        help="Masks per image.",
+        help=f"Masks per image.  [default: {defaults.SAMPLES_WITH_CELLS} where a CNN's cells are "
+        f"read, else {defaults.SAMPLES}]",
     ),
     click.option(
         "--segments",
@@ -87,6 +86,9 @@ _OPTIONS = [
     _choice("--fill", defaults.FILLS, defaults.FILL, "What hidden segments show."),
     _choice("--output", defaults.OUTPUTS, "probability", "What the weights explain."),
     _choice("--estimator", defaults.ESTIMATORS, "auto", "linear is the BayLIME paper's method."),
+    click.option(
+        "--cells/--no-cells", default=None, help="Read a CNN cell by cell.  [default: on]"
+    ),
     click.option("--kernel-width", type=float, default=defaults.KERNEL_WIDTH, show_default=True),
     click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True),
     click.option("--device", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]"),
@@ -115,13 +117,14 @@ class Setup:
     box: str | None
     mask: str | None
     similar_to: str | None
-    samples: int
+    samples: int | None
     segments: str
     region: str | None
     prior: str
     fill: str
     output: str
     estimator: str
+    cells: bool | None
     kernel_width: float
     seed: int
     device: str | None
@@ -180,6 +183,7 @@ class Setup:
             output=self.output,
             kernel_width=self.kernel_width,
             estimator=self.estimator,
+            cells=self.cells is not False,
             device=self.device,
             precision=self.precision,
             batch_size=self.batch_size,

@@ -202,9 +202,9 @@ class LimeImageExplainer:
         geometry, method = geometry_of(partition), self.feature_selection
         for label in labels:
             column = _column(outputs, label)
-            if paired:  # the whole image is no draw of the design, and would bias the estimate
+            if paired:
                 kept, posterior = selection.fit_default(
-                    masks[1:], column[1:], self.kernel_width, geometry, method, count
+                    masks, column, self.kernel_width, geometry, method, count
                 )
             else:
                 kept, posterior = selection.fit_weighted(masks, column, weights, method, count)

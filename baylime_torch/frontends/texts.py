@@ -118,7 +118,8 @@ def explain_text(
     asked = torch.cat([masks.new_ones(1, size), masks])
     render = _dropping(text, spans, replacement)
     answers = ask(predict, asked, render, batch_size, target, labels, output, task, returns)
-    samples = Samples(masks, answers.scores[1:], answers.output == "probability")
+    whole, sigmoid = float(answers.scores[0]), answers.output == "probability"
+    samples = Samples(masks, answers.scores[1:], sigmoid, (whole,))
     places = torch.arange(size, dtype=torch.float64)[:, None] / size
     geometry = Geometry(places, places.new_full((size,), 1 / size))
     posterior = estimate(choose_estimator("auto", prior), samples, kernel_width, prior, geometry)

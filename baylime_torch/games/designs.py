@@ -22,7 +22,7 @@ def paired_masks(n_samples: int, n_segments: int, seed: int) -> Tensor:
     """Return (N, S) bool masks: rows of random Hadamard matrices, each followed by its complement.
 
     Any one mask is uniform. Within a pair, no segment is confounded with an interaction of two.
-    Over a block of 2M masks, M the smallest power of two that is at least S, none is confounded
+    Over a block of a little more than 2S masks, none is confounded
     with another segment. Up to 16 segments, a block would confound each with a few interactions
     of three, so the pairs are drawn at random instead, and none repeats until all have been.
     """

@@ -36,6 +36,30 @@ _ONE_BY_ONE = "The model's answer depends on the rest of the batch, so images go
 Watch = Callable[[Game, Tensor], Tensor]
 
 
+class Listener:
+    """Plays the masks that count as samples. A subclass keeps more of them than their scores."""
+
+    def play(self, game: Game, rows: Tensor, progress: bool | None = False) -> Tensor:
+        """Return the game's scores of some rows."""
+        return game(rows, progress)
+
+    def restart(self, probes: int = 0) -> bool:
+        """Forget what was played, but for so many probes. Return whether those can be used."""
+        return True
+
+    def samples(self, starts: list[Samples], masks: Tensor, scores: Tensor) -> list[Samples]:
+        """Return each of T targets' samples so far, followed by the masks just played.
+
+        Args:
+            starts: The samples so far.
+            masks: (N, S).
+            scores: (N, T).
+        """
+        return [
+            start.extended(masks, column) for start, column in zip(starts, scores.T, strict=True)
+        ]
+
+
 class ImageGame:
     """Turns masks of one image into scores. Use it inside `Runner.active()`, after `start`.
 
@@ -45,6 +69,9 @@ class ImageGame:
         sight: What the model itself returned for the whole image and a few masks.
         aims: The T targets, settled.
         whole: Their (T,) scores for the whole image, from the model itself.
+        blank: The same with every segment hidden, if that was asked. They may be NaN.
+        listener: Plays the masks that are scored.
+        passes: Passes with gradients that several readers share, by layer.
         reference: The game on the model itself or, on another device, on an exact copy.
         fastest: The game that masks are scored on.
     """
@@ -52,6 +79,7 @@ class ImageGame:
     sight: Sight
     aims: list[Aim]
     whole: Tensor
+    blank: Tensor
     reference: Game
     fastest: Game
 
@@ -66,32 +94,43 @@ class ImageGame:
         self.image, self.ledger = image, Ledger(runner.most_rows(image.input.shape))
         self._runner, self._one_by_one, self.seeded = runner, False, runner.seeded
         self._scored = torch.empty(0), torch.empty(0)  # the first masks, and their scores
+        self.listener, self.passes = Listener(), dict[Hashable, Any]()
 
-    def start(self, targets: Sequence[Target] | Top, masks: Tensor | None = None) -> None:
-        """Read the model on the whole image and a few masks, and settle on a way to run it.
+    def start(self, targets: Sequence[Target] | Top) -> None:
+        """Get ready to score any masks. None among the targets is what the model ranks highest."""
+        masks = random_masks(_PROBES, len(self.image.segments), 0)
+        self.probe(targets, masks)
+        self.tune(masks)
 
-        Args:
-            targets: None among them is what the model ranks highest.
-            masks: Those that will be scored first, if known, which saves a few calls.
-        """
-        runner, size = self._runner, len(self.image.segments)
-        planned = 0 if masks is None else len(masks)
-        masks = random_masks(_PROBES, size, 0) if masks is None else masks
+    def probe(self, targets: Sequence[Target] | Top, masks: Tensor, blank: bool = False) -> None:
+        """Read the model on the whole image, the first few masks and, if asked, the blank image."""
         probes = masks[:_PROBES]
-        expected = self._probe(targets, probes)
+        expected = self._probe(targets, probes, blank)
         if self.image.came_channels_last:
             self._check_layout(probes, expected)
         if (quirk := self._quirk(probes[:2], expected[:2])) == _RANDOM:
             self.ledger.note(quirk)
         elif quirk:
             self._one_by_one = True
-            expected = self._probe(targets, probes)
+            expected = self._probe(targets, probes, blank)
         self.fastest, self._scored = self.reference, (probes, expected)
-        for layouts in runner.tuned(self.image.input):
-            tried = self._first(layouts, self.read, planned, lambda g: g(masks[: _trial(g)]))
+
+    def tune(self, masks: Tensor) -> None:
+        """Settle on the fastest way to run the model, by the masks that the probes began."""
+        probes, expected = self._scored
+        planned = len(masks) * (len(masks) > _PROBES)
+
+        def play(game: Game) -> Tensor:
+            self.listener.restart()
+            return self.listener.play(game, masks[: _trial(game)])
+
+        for layouts in self._runner.tuned(self.image.input):
+            tried = self._first(layouts, self.read, planned, play)
             if tried and self._agrees(tried[0].forward, tried[1], expected):
                 self.fastest, self._scored = tried[0], (masks[: len(tried[1])], tried[1])
-                break
+                return
+        if not self.listener.restart(len(probes)):
+            self._scored = torch.empty(0), torch.empty(0)
 
     def resume(
         self,
@@ -116,7 +155,7 @@ class ImageGame:
         rows = order[torch.linspace(0, len(order) - 1, min(_SPREAD_ROWS, len(order))).long()]
         masks, stored = samples.masks[rows], samples.scores[rows, None]
         ways = [way for ways in runner.tuned(x, precision) for way in ways] if precision else []
-        now = self._look(ways + runner.references(x), masks, model, [target])
+        now = self._valid(self._look(ways + runner.references(x), masks, model, [target]))
         self.fastest = self.reference
         excess = _rms(now - stored) - 2 * _rounding(self.fastest.forward, stored)
         # A random model differs from itself, by as much as it does in two tries.
@@ -133,11 +172,12 @@ class ImageGame:
         (first, known), self._scored = self._scored, (torch.empty(0), torch.empty(0))
         parts = [known] if image is None and len(first) and masks[: len(first)].equal(first) else []
         if len(rest := masks[len(known) * len(parts) :]):
-            parts.append(self.on(image or self.image)(rest, progress))
+            parts.append(self.listener.play(self.on(image or self.image), rest, progress))
         scores = torch.cat(parts).double()
         if not scores.isfinite().all() and self.fastest is not self.reference:
             self.ledger.note("The tuned copy was given up: it overflowed on a later mask.")
             self.fastest = self.reference
+            self.listener.restart()
             return self.scores(masks, image, progress)
         return self._valid(scores)
 
@@ -192,12 +232,13 @@ class ImageGame:
             "notes": tuple(notes),
         }
 
-    def _probe(self, targets: Sequence[Target] | Top, probes: Tensor) -> Tensor:
+    def _probe(self, targets: Sequence[Target] | Top, probes: Tensor, blank: bool) -> Tensor:
         """Find out how to call and read the model, and return its scores of the probes."""
-        runner, rows = self._runner, torch.cat([torch.ones_like(probes[:1]), probes])
+        runner, shown = self._runner, torch.ones_like(probes[:1])
+        rows = torch.cat([shown, probes, *[~shown] * blank])
         scores = self._look(runner.references(self.image.input), rows, runner.model, targets)
-        self.whole = scores[0]
-        return scores[1:]
+        self.whole, self.blank = scores[0], scores[-1] if blank else scores[0] * torch.nan
+        return self._valid(scores[: 1 + len(probes)])[1:]
 
     def _look(
         self, ways: Sequence[Way], rows: Tensor, model: Classifier, targets: Sequence[Target] | Top
@@ -221,7 +262,7 @@ class ImageGame:
         self.sight = Sight(model, self.image, tuple(kept), ask, self._prepare)
         self.aims, self.reference = settle(targets, self.sight), replace(game, read=self.read)
         scores = torch.cat([self._score(batch) for batch in self.sight.batches])
-        return self._valid(scores[: len(rows)].cpu().double())
+        return scores[: len(rows)].cpu().double()
 
     def _score(self, outputs: Outputs) -> Tensor:
         columns = [aim.score(outputs) for aim in self.aims]

@@ -64,6 +64,14 @@ class Segments:
         """Return a map in which each pixel has its segment's mean of `values`."""
         return self.paint(self.sum(values) / self.areas)
 
+    def overlaps(self, grid: tuple[int, ...]) -> Tensor:
+        """Return the (C, S) float64 pixels of each segment in each cell of an even grid."""
+        axes = (np.arange(n) * g // n for n, g in zip(self.index.shape, grid, strict=True))
+        cell_of, width = np.ravel_multi_index(np.ix_(*axes), grid), len(self) + 1
+        bins = (cell_of * width + self.index.numpy() + 1).ravel()
+        counts = np.bincount(bins, minlength=int(np.prod(grid)) * width)
+        return torch.from_numpy(counts).view(-1, width)[:, 1:].double()
+
     @cached_property
     def areas(self) -> Tensor:
         """(S,) float64 pixel counts."""

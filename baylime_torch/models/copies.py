@@ -88,6 +88,22 @@ def to_channels_last(net: nn.Module) -> None:
                 module.to(memory_format=layout)  # type: ignore[call-overload]
 
 
+class Tap:
+    """A forward hook that keeps its module's latest output."""
+
+    def __init__(self) -> None:
+        self._output: Any = None
+
+    def __call__(self, _module: nn.Module, _inputs: Any, output: Any) -> None:
+        """Keep an output."""
+        self._output = output
+
+    def pop(self) -> Any:
+        """Return the latest output, or None if there is no new one."""
+        output, self._output = self._output, None
+        return output
+
+
 class Compiled:
     """A network under `torch.compile`, which runs eagerly once that has failed.
 
@@ -96,12 +112,26 @@ class Compiled:
     """
 
     def __init__(self, net: nn.Module) -> None:
+        self._net, self.failure, self._taps = net, "", dict[str, Tap]()
+        self._compile()
+
+    def tap(self, name: str) -> Tap:
+        """Return a tap on a layer. It stays, as compiled code does not notice a new hook."""
+        if name not in self._taps:
+            self._taps[name] = Tap()
+            self._net.get_submodule(name).register_forward_hook(self._taps[name])
+            self._compile()
+        return self._taps[name]
+
+    def _compile(self) -> None:
+        net = self._net
+
         def run(*args: Any, **kwargs: Any) -> tuple[bool, Any]:
             return torch.compiler.is_compiling(), net(*args, **kwargs)
 
         # Dynamo allows each code object only a few compilations, so no two networks share one.
         run.__code__ = run.__code__.replace()
-        self._net, self._run, self.failure = net, torch.compile(run, dynamic=False), ""
+        self._run = torch.compile(run, dynamic=False)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Return the network's outputs."""

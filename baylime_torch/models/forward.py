@@ -1,6 +1,7 @@
 """One way to call a model: a batch in, its raw outputs out."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor, fx, nn
 
 from ..base.devices import CPU, default_for_model, send
 from .classifier import Classifier
-from .copies import Compiled
+from .copies import Compiled, Tap
 from .state import changeable_buffers, on_clones
 from .survey import Survey
 
@@ -78,6 +79,15 @@ class Forward:
         net = self.compiled if compiled and self.compiled else self.net
         with on_clones(self._buffers), default_for_model(self.device):
             return net(batch.cpu().numpy() if self.numpy else batch, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def tapped(self, name: str) -> Iterator[Tap]:
+        """Keep the latest output of the layer with this name, for a while."""
+        if self.compiled:
+            yield self.compiled.tap(name)
+        else:
+            with self.layers.get_submodule(name).register_forward_hook(tap := Tap()):
+                yield tap
 
     @cached_property
     def _buffers(self) -> list[tuple[Any, str, Tensor]]:

@@ -194,7 +194,8 @@ def choose_readout(
     task = "multilabel" if model.task == "multilabel" else "binary" if width == 1 else "multiclass"
     returns = model.returns
     if returns == "auto":
-        returns = "logits" if table.isnan().any() else _infer(model, task, table, again)
+        table = table[~table.isnan().any(1)]  # a blank image may be too much for a model
+        returns = _infer(model, task, table, again) if len(table) else "logits"
     return Readout(task, returns, width)
 
 

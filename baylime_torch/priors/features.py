@@ -57,13 +57,7 @@ class Features:
         if kept is None or kept.ndim != index.ndim + 1:
             return None
         cells = (kept.dequantize() if kept.is_quantized else kept).cpu().float().flatten(1).T
-        axes = (np.arange(n) * g // n for n, g in zip(index.shape, kept.shape[1:], strict=True))
-        cell_of = np.ravel_multi_index(np.ix_(*axes), kept.shape[1:])
-        size = len(self._image.segments) + 1
-        pairs = np.bincount(
-            ((index.numpy() + 1) * len(cells) + cell_of).ravel(), None, size * len(cells)
-        )
-        shares = torch.from_numpy(pairs).view(size, -1)[1:].float()
+        shares = self._image.segments.overlaps(tuple(kept.shape[1:])).T.float()
         means = shares / shares.sum(1, keepdim=True) @ cells
         if means.shape[1] > _WIDTH:
             means = means @ _projection(means.shape[1])

@@ -1,8 +1,9 @@
-"""Heat maps from a model's gradients, through Captum."""
+"""Heat maps from a model's gradients."""
 
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +13,7 @@ from ..base.devices import is_out_of_memory, send
 from ..base.errors import one_line
 from ..games.game import Game
 from ..games.images import ImageGame
+from ..games.sight import Outputs
 from .layers import Layer, NoLayerError, find_layer, hooked
 
 _STEPS = 16
@@ -47,10 +49,62 @@ def gradcam_layer(game: ImageGame, at: int = 0) -> Layer:
     return game.once(("layer", game.aims[at].readout.task), lambda: differentiate(game, at, search))
 
 
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """The whole image's way from a layer to the outputs, kept for any number of gradients.
+
+    Attributes:
+        features: The layer's (1, D, …) map.
+        outputs: What the model made of it.
+    """
+
+    features: Tensor
+    outputs: Outputs
+
+    def gradients(self, read: Callable[[Outputs], Tensor], mix: Tensor | None = None) -> Tensor:
+        """Return (K, D) gradients, averaged over the map.
+
+        They are of the (K, J) mixes of the (1, J) values that `read` takes from the outputs; by
+        default, of its one value.
+        """
+        with _differentiating():
+            values = read(self.outputs)[0]
+            rows = torch.ones_like(values)[None] if mix is None else send(mix, values.device)
+            found = [
+                torch.autograd.grad(values, self.features, row, retain_graph=True)[0]
+                for row in rows.to(values.dtype)
+            ]
+        return torch.cat(found).flatten(2).float().mean(2)
+
+
+def whole_pass(game: ImageGame, layer: Layer) -> Pass:
+    """Return the pass through a layer. Grad-CAM and the cells of all targets share one."""
+
+    def run(through: Game, _: Score, x: Tensor) -> Pass:
+        kept: list[Any] = []
+
+        def cut(_module: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
+            kept.append(layer.to_map(output).detach().requires_grad_())
+            return layer.from_map(kept[0], output)
+
+        def read(raw: Any, count: int) -> Tensor:
+            kept.append(game.outputs(raw, count))
+            return kept[0].new_empty(count, 0).requires_grad_()  # charged with a backward pass
+
+        with hooked({through.forward.layers.get_submodule(layer.name): cut}):
+            replace(through, read=read).evaluate(x)
+        return Pass(*kept)
+
+    if layer not in game.passes:
+        game.passes[layer] = differentiate(game, 0, run)
+    return game.passes[layer]
+
+
 def gradcam(game: ImageGame, at: int) -> Tensor:
     """Return the signed Grad-CAM of the score of target number `at`, on the layer's grid."""
-    layer = gradcam_layer(game, at)
-    return differentiate(game, at, lambda g, f, x: gradcam_map(g.forward.layers, layer, f, x))
+    whole = whole_pass(game, gradcam_layer(game, at))
+    weights = whole.gradients(lambda outputs: game.aims[at].score(outputs)[:, None])
+    return torch.tensordot(weights[0], whole.features.detach()[0].float(), 1).cpu()
 
 
 def gradcam_map(net: nn.Module, layer: Layer, score: Score, x: Tensor) -> Tensor:
@@ -92,9 +146,15 @@ def differentiate(
     """
     through = game.differentiable()
     x = send(game.image.input[None], through.forward.device, through.forward.dtype).clone()
+    with _differentiating():  # the clone lets a model write to its input
+        return method(through, lambda batch: through.evaluate(batch.clone())[:, at], x)
+
+
+@contextlib.contextmanager
+def _differentiating() -> Iterator[None]:
     try:
-        with gradients_on():  # the clone lets a model write to its input
-            return method(through, lambda batch: through.evaluate(batch.clone())[:, at], x)
+        with gradients_on():
+            yield
     except (RuntimeError, AssertionError, TypeError) as error:
         if is_out_of_memory(error):
             raise

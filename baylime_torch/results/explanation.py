@@ -45,12 +45,19 @@ class Explanation(Record, Weighted, Drawable):
 
     @classmethod
     @on_cpu()
-    def fit(cls, record: Record) -> "Explanation":
-        """Return the explanation that a record's samples, prior and settings give."""
-        estimator, width = record.settings.estimator, record.settings.kernel_width
-        geometry = geometry_of(record.partition)
-        with one_thread():  # so that no digit depends on the number of cores
-            posterior = estimate(estimator, record.samples, width, record.prior, geometry)
+    def fit(cls, record: Record, device: str | None = None) -> "Explanation":
+        """Return the explanation that a record's samples, prior and settings give.
+
+        The heavy algebra runs on `device`; by default, where the model ran.
+        """
+        made, samples = record.settings, record.samples
+        geometry = geometry_of(record.partition, samples.cells)
+        at = torch.device(device or made.device)
+        # On one thread, so that no digit depends on the number of cores.
+        with one_thread(), torch.autocast("cpu", enabled=False):
+            posterior = estimate(
+                made.estimator, samples, made.kernel_width, record.prior, geometry, at
+            )
         return cls._of(record, posterior)
 
     @classmethod
@@ -128,7 +135,7 @@ class Explanation(Record, Weighted, Drawable):
         if estimator is None and prior is SAME:
             requested = was.estimator
         settings = replace(was, estimator=choose_estimator(requested, resolved))
-        return self.fit(replace(self, samples=samples, prior=resolved, settings=settings))
+        return self.fit(replace(self, samples=samples, prior=resolved, settings=settings), "cpu")
 
     def _stored_shape(self, source: Any) -> Tensor | None:
         name = "gradcam" if source == "auto" else source

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..bayes.prior import Prior, Shapes
-from ..bayes.samples import Geometry, Samples
+from ..bayes.samples import Cells, Geometry, Samples
 from ..image.frame import Frame
 from ..image.segments import Segments
 
@@ -108,11 +108,10 @@ class Record:
     frame: Frame | None = field(default=None, kw_only=True)
 
 
-def geometry_of(segments: Segments) -> Geometry:
+def geometry_of(segments: Segments, cells: Cells | None = None) -> Geometry:
     """Return the segments' places and sizes, free of the image's resolution."""
-    return Geometry(
-        segments.centres / max(segments.index.shape), segments.areas / segments.areas.sum()
-    )
+    centres, areas = segments.centres / max(segments.index.shape), segments.areas
+    return Geometry(centres, areas / areas.sum(), segments.overlaps(cells.grid) if cells else None)
 
 
 @functools.cache

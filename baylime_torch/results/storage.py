@@ -15,7 +15,7 @@ from torch import Tensor
 from ..base.files import PathLike, write_atomically
 from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
-from ..bayes.samples import Samples
+from ..bayes.samples import Cells, Rivals, Samples
 from ..games.targets import put_together, taken_apart
 from ..image.frame import Frame
 from ..image.segments import Segments
@@ -44,6 +44,12 @@ def write(path: PathLike, record: Record, posterior: Posterior) -> None:
     header = {name: getattr(record, name) for name in _SCALARS + _CLASSES}
     header["target"], parts = taken_apart(record.target, record.label)
     tensors |= {f"target_{name}": part for name, part in parts.items()}
+    header["ends"] = record.samples.ends
+    if rivals := record.samples.rivals:
+        tensors |= {"rival_classes": rivals.classes, "rival_shares": rivals.shares}
+    if cells := record.samples.cells:
+        tensors |= {"cell_directions": cells.directions, "cell_values": cells.values}
+        header["cells"] = {"grid": cells.grid, "unit": cells.unit}
     header["settings"] = asdict(record.settings)
     header["posterior"] = {name: getattr(posterior, name) for name in _POSTERIOR_SCALARS}
     if record.frame:
@@ -101,7 +107,6 @@ def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> tuple[Recor
         **header["settings"] | {"notes": tuple(header["settings"].get("notes", ()))}
     )
     segments = Segments(tensors["segment_index"].long(), tensors["segment_labels"])
-    masks = np.unpackbits(tensors["masks"].numpy(), axis=1, count=len(segments)).astype(bool)
     prior: Prior | Shapes | None = None
     if "prior_mean" in tensors:
         prior = Prior(tensors["prior_mean"], **header["prior"])
@@ -117,11 +122,26 @@ def _assemble(tensors: dict[str, Tensor], header: dict[str, Any]) -> tuple[Recor
         features=tensors.get("features"),
         photo=tensors["photo"],
         partition=segments,
-        samples=Samples(
-            torch.from_numpy(masks), tensors["scores"], settings.output == "probability"
-        ),
+        samples=_samples(tensors, header, len(segments), settings.output == "probability"),
         prior=prior,
         settings=settings,
         frame=frame,
     )
     return record, Posterior(tensors["mean"], tensors["covariance"], **header["posterior"])
+
+
+def _samples(
+    tensors: dict[str, Tensor], header: dict[str, Any], size: int, sigmoid: bool
+) -> Samples:
+    masks = np.unpackbits(tensors["masks"].numpy(), axis=1, count=size).astype(bool)
+    rivals, cells = None, None
+    if "rival_shares" in tensors:
+        rivals = Rivals(tensors["rival_classes"], tensors["rival_shares"])
+    if "cells" in header:
+        grid, unit = tuple(header["cells"]["grid"]), header["cells"]["unit"]
+        cells = Cells(grid, tensors["cell_directions"], unit, tensors["cell_values"])
+    ends = header.get("ends")
+    if ends is None:  # version 1 holds the whole image's output alone
+        whole = torch.tensor(header["prediction"], dtype=torch.float64)
+        ends = [float(whole if header["settings"]["output"] == "value" else whole.logit(1e-12))]
+    return Samples(torch.from_numpy(masks), tensors["scores"], sigmoid, tuple(ends), rivals, cells)

@@ -65,7 +65,7 @@ class Planted:
     def samples(self, masks: Tensor) -> Samples:
         """Return the model's answers to (N, S) masks."""
         codes = masks[:, self.active].long() @ 2 ** torch.arange(len(self.active))
-        return Samples(masks, self.table[codes], sigmoid=True)
+        return Samples(masks, self.table[codes], True, tuple(self.table[[-1, 0]].tolist()))
 
     def geometry(self) -> Geometry:
         """Return the segments laid out on a square grid."""

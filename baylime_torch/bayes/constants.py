@@ -1,0 +1,45 @@
+"""Every fitted constant of the default estimator. scripts/experiments/constants.py refits them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Constants:
+    """Lengths between segments are in mean distances from a segment to the nearest other.
+
+    Attributes:
+        field: The width of what a cell is first taken to see, in cells.
+        shared: The share of a cell's prior that looks at the whole image.
+        first_noise: Of the linear fits that find the relevant segments.
+        pooling: How much relevance a segment takes from its neighbours, over its own.
+        pooling_length: How far those reach.
+        smoothness: The variance that main effects share with their neighbours, over their own.
+        smooth_length: How far that reaches.
+        rate: How fast the radial kernel falls.
+        triples: The variance of odd interactions, over that of main effects.
+        pairs: The variance of neighbours' products, over that of other even interactions.
+        noise: The variance that the kernel leaves unexplained.
+        spread: A weight's variance, over the one that the process gives it.
+        scale: The further variance that is shared out by squared weight, over that.
+        locality: The power by which variances fall with the share of the error that cells leave.
+        doubt: The least variance of a heat map's own error, over that of the weights.
+    """
+
+    field: float = 0.9
+    shared: float = 0.04
+    first_noise: float = 0.62
+    pooling: float = 1.3
+    pooling_length: float = 0.88
+    smoothness: float = 1.1
+    smooth_length: float = 2.8
+    rate: float = 3.3
+    triples: float = 0.9
+    pairs: float = 3.5
+    noise: float = 0.06
+    spread: float = 0.75
+    scale: float = 0.7
+    locality: float = 0.6
+    doubt: float = 0.5
+
+
+FITTED = Constants()
