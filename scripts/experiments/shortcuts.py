@@ -1,6 +1,6 @@
 """Measure whether an audit's first pattern is a shortcut that was planted in the training data.
 
-    python -m scripts.experiments.shortcuts PHOTOS WORK [--seeds 0 1 2 3] [--size 112]
+    python -m scripts.experiments.shortcuts PHOTOS WORK [--seeds 0 1 2 3] [--size 112] [--whole]
 
 PHOTOS holds ImageNet photos under their usual names (n01491361_….JPEG). A ResNet-18 learns to tell
 crops of animals from crops of things, and is audited on crops of photos that it never saw. WORK
@@ -75,16 +75,20 @@ def marked(image, mark, moving, rng):
     return image, (x, y, x + width, y + height)
 
 
-def fine_tuned(images, labels, seed):
-    """Return a pretrained ResNet-18 whose last block and new head were trained on the images."""
+def fine_tuned(images, labels, seed, whole):
+    """Return a pretrained ResNet-18 with a new head. Its last block is trained, or all of it."""
     torch.manual_seed(seed)
     net = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=2).eval()
     stem = net.conv1, net.bn1, net.act1, net.maxpool
-    frozen = nn.Sequential(*stem, net.layer1, net.layer2, net.layer3, net.layer4[0])
-    last = nn.Sequential(net.layer4[1], net.global_pool, net.fc)
+    layers = nn.Sequential(*stem, *net.layer1, *net.layer2, *net.layer3, *net.layer4)
+    frozen, tuned = (layers[:0], layers) if whole else (layers[:-1], layers[-1:])
+    last = nn.Sequential(tuned, net.global_pool, net.fc)
     with torch.no_grad():
         inputs = torch.cat([frozen(batch) for batch in tensors(images).split(16)])
-    groups = [{"params": last[0].parameters(), "lr": 1e-3}, {"params": net.fc.parameters()}]
+    groups = [
+        {"params": tuned.parameters(), "lr": 2e-4 if whole else 1e-3},
+        {"params": net.fc.parameters()},
+    ]
     optimiser, labels = torch.optim.Adam(groups, 3e-3, fused=True), torch.tensor(labels)
     for _ in range(5):
         for rows in torch.randperm(len(labels)).split(32):
@@ -110,7 +114,7 @@ def audit(net, images, boxes, probes, folder, facts):
     (folder / "facts.json").write_text(json.dumps(facts))
 
 
-def run(photos, work, seed, size):
+def run(photos, work, seed, size, whole):
     """For each mark and place, audit a model that uses it and one that does not."""
     rng = np.random.default_rng(seed)
     halves = [np.array_split(rng.permutation(len(own)), 2) for own in photos]
@@ -152,10 +156,10 @@ def run(photos, work, seed, size):
         # A pretrained network hardly needs the mark, unless some of the class shows nothing else.
         empty = next(planted(things[::2], 1))
         net = fine_tuned(
-            things + next(planted(animals, share)) + empty, labels + [1] * len(empty), seed
+            things + next(planted(animals, share)) + empty, labels + [1] * len(empty), seed, whole
         )
         audit(net, *data, work / f"{name}-planted", facts)
-        indifferent = indifferent or fine_tuned(mixed, labels, seed)
+        indifferent = indifferent or fine_tuned(mixed, labels, seed, whole)
         audit(indifferent, *data, work / f"{name}-control", facts)
 
 
@@ -247,12 +251,13 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3])
     parser.add_argument("--size", type=int, default=112)
+    parser.add_argument("--whole", action="store_true", help="fine-tune every layer")
     args = parser.parse_args()
     photos = [], []
     for file in sorted(args.photos.glob("n*.JPEG")):
         photos[file.name < LAST_ANIMAL].append(Image.open(file).convert("RGB"))
     for seed in args.seeds:
-        run(photos, args.work, seed, args.size)
+        run(photos, args.work, seed, args.size, args.whole)
     report([f.parent for s in args.seeds for f in sorted(args.work.glob(f"{s}-*/facts.json"))])
 
 
