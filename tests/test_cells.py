@@ -64,15 +64,13 @@ def errors(head, **options):
 
 def test_cells_cut_the_error_and_their_intervals_hold():
     (error, coverage), (single, _) = errors("mean"), errors("mean", cells=False)
-    print(error, coverage, single, _)
-    assert error < 0.9 * single and 0.9 < coverage < 0.995
+    assert error < 0.7 * single and 0.9 < coverage < 0.995
 
 
 @pytest.mark.parametrize("head", ["max", "gated"])
 def test_cells_that_mislead_do_no_harm(head):
     (error, coverage), (single, _) = errors(head), errors(head, cells=False)
-    print(error, coverage, single, _)
-    assert error < 1.05 * single and coverage > 0.88
+    assert error < 1.05 * single and 0.9 < coverage < 0.998
 
 
 def test_cells_are_the_class_activation_maps_of_the_masked_images():
@@ -118,7 +116,7 @@ def test_several_targets_each_have_their_cells_at_no_further_call():
 
 def test_many_samples_keep_few_cells_and_converge():
     ex, truth = explain(local("max"), n_samples=8192), converged("max")
-    assert len(ex.samples.cells.values) == 1024
+    assert len(ex.samples.cells.values) == 512
     assert (ex.weights - truth).norm() < 0.4 * errors("max")[0] * truth.norm()
 
 

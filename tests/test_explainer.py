@@ -227,7 +227,8 @@ def test_intervals_hold_with_few_segments(n_samples):
     exact = exact_weights(lambda z: log_odds(z).sigmoid(), 9)
     results = [planted(explain={"n_samples": n_samples, "seed": seed}) for seed in range(20)]
     covered = [(r.weights - exact).abs() <= 1.96 * r.std for r in results]
-    assert torch.cat(covered).double().mean() > 0.9
+    errors = torch.cat([(r.weights - exact) / r.std for r in results])
+    assert torch.cat(covered).double().mean() > 0.9 and errors.square().mean().sqrt() > 0.3
 
 
 def test_an_additive_model_is_recovered_from_few_samples():

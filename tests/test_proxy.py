@@ -89,16 +89,18 @@ def test_sampling_every_mask_gives_the_exact_weights(size, width):
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("width", [0.1, 0.25, 2.0])
 def test_beats_least_squares_with_intervals_that_hold(name, width):
-    truth, ours, theirs, covered = exact(name, width), [], [], []
+    truth, ours, theirs, covered, widths = exact(name, width), [], [], [], []
     for seed in range(8):
         posterior = fit_proxy(sampled(MODELS[name], 256, seed=seed), width, geometry=line(SIZE))
         plain = sampled(MODELS[name], 256, seed=seed, design=random_masks)
         ours.append(error(posterior.mean, truth))
         theirs.append(error(least_squares(plain.masks, plain.outputs, width)[1:], truth))
         covered.append((posterior.mean - truth).abs() <= 1.96 * posterior.std)
+        widths.append(posterior.std.norm() / truth.norm())
     # A hard classifier has no log-odds to learn from, and need only be no worse.
     assert np.mean(ours) < (1.1 if name == "hard" else 0.6) * np.mean(theirs)
     assert torch.cat(covered).double().mean() > 0.85
+    assert np.mean(widths) < 4 * np.mean(ours)  # nor are they far wider than the errors
 
 
 def test_unpaired_masks_beat_least_squares_on_the_same_masks():
@@ -206,6 +208,12 @@ def test_a_good_prior_helps():
 
 def test_a_misleading_prior_does_no_harm():
     assert mean_error(Prior(exact("interacting").roll(5)), 128) < 1.05 * mean_error(None, 128)
+
+
+def test_its_own_result_as_the_prior_makes_a_fit_no_surer():
+    samples = sampled(interacting, 128, 30)
+    plain = fit_proxy(samples, 0.25)
+    torch.testing.assert_close(fit_proxy(samples, 0.25, Prior(plain.mean)).std, plain.std)
 
 
 def test_trust_tells_shapes_apart_at_any_scale():

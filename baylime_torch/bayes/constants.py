@@ -25,21 +25,21 @@ class Constants:
         doubt: The least variance of a heat map's own error, over that of the weights.
     """
 
-    field: float = 0.9
-    shared: float = 0.04
-    first_noise: float = 0.62
-    pooling: float = 1.3
-    pooling_length: float = 0.88
-    smoothness: float = 1.1
-    smooth_length: float = 2.8
+    field: float = 0.79
+    shared: float = 0.051
+    first_noise: float = 0.96
+    pooling: float = 1.7
+    pooling_length: float = 0.97
+    smoothness: float = 1.3
+    smooth_length: float = 2.7
     rate: float = 3.3
-    triples: float = 0.9
-    pairs: float = 3.5
-    noise: float = 0.06
+    triples: float = 0.84
+    pairs: float = 1.6
+    noise: float = 0.061
     spread: float = 0.75
-    scale: float = 0.7
-    locality: float = 0.6
-    doubt: float = 0.5
+    scale: float = 0.63
+    locality: float = 0.62
+    doubt: float = 0.29
 
 
 FITTED = Constants()

@@ -123,7 +123,7 @@ class Kernel:
             products=constants.pairs * normalised(a * b),
             odd_radial=constants.triples / (rate.sinh() - rate) * bent,
             odd_noise=constants.noise * bent,
-            even_radial=1 / (rate.cosh() - 1),
+            even_radial=send(1 / (rate.cosh() - 1).to(x.dtype), x.device),
             even_noise=constants.noise,
         )
 
@@ -135,11 +135,12 @@ class Kernel:
         """Return the odd and the even covariances of (n, S) masks, (2, C, n, n), without noise."""
         t = (x * self.rates[:, None]) @ x.T
         scaled, pairs = x * self.relevance.sqrt()[:, None], self.pairs_at(x)
-        odd = torch.baddbmm(
-            (t.sinh() - t) * self.odd_radial, scaled @ self.layout.correlation, scaled.mT
-        )
-        even = (pairs * self.products[:, None]) @ pairs.T + self.even_radial * t.cosh()
-        return torch.stack([odd, even])
+        rising = t.exp()  # several times as fast as sinh and cosh
+        falling = rising.reciprocal()
+        odd = (rising - falling).sub_(t, alpha=2) * (self.odd_radial / 2)
+        odd.baddbmm_(scaled @ self.layout.correlation, scaled.mT)
+        even = (pairs * self.products[:, None]) @ pairs.T
+        return torch.stack([odd, even.addcmul_(rising + falling, self.even_radial / 2)])
 
     def main_effects(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Return their (C, n, S) covariances with the odd part at masks x, and (C, 1, S) variances.

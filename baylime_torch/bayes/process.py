@@ -15,6 +15,7 @@ from .kernel import Kernel, Layout, normalised
 from .samples import Geometry, Samples
 
 _CPU_BLOCK, _GPU_BLOCK = 2**19, 2**25  # entries in the largest array of a block of predictions
+_SMALLEST_HALVED = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,7 @@ def fit_process(
     sharing = variances.sum(0) * apart
     sharing = constants.shared * sharing / (sharing.sum() + 1e-30)
     grams = kernel.grams(x)
-    grams = grams + (sharing * grams).sum(1, keepdim=True)
+    grams = grams + (sharing.view(1, -1) @ grams.flatten(2)).view_as(grams[:, :1])
     noise = torch.stack([kernel.odd_noise, 0 * kernel.odd_noise + kernel.even_noise])[..., 0]
     grams = add_to_diagonal(grams, noise)
     duals, errors, whitening = _solve(grams if paired else grams.sum(0, keepdim=True), y)
@@ -181,10 +182,25 @@ def _by_cell(channels: Tensor, values: Tensor | None) -> Tensor:
 
 def _solve(grams: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return K⁻¹y, the held-out residuals (K⁻¹y)_i / K⁻¹_ii and L⁻¹, for a batch of K = LLᵀ."""
-    eye = torch.eye(grams.shape[-1], dtype=y.dtype, device=y.device)
-    inverse = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(grams).L, eye, upper=False)
+    inverse = _inverse_root(grams)
     duals = inverse.mT @ (inverse @ y)
     return duals, duals / inverse.square().sum(-2)[..., None], inverse
+
+
+def _inverse_root(grams: Tensor) -> Tensor:
+    """Return L⁻¹ for a batch of K = LLᵀ. On a CPU it goes by halves, as products are faster."""
+    size = grams.shape[-1]
+    if size <= _SMALLEST_HALVED or grams.device != CPU:
+        eye = torch.eye(size, dtype=grams.dtype, device=grams.device)
+        return torch.linalg.solve_triangular(torch.linalg.cholesky_ex(grams).L, eye, upper=False)
+    half = size // 2
+    first = _inverse_root(grams[..., :half, :half])
+    below = grams[..., half:, :half] @ first.mT
+    second = _inverse_root(grams[..., half:, half:] - below @ below.mT)
+    inverse = torch.zeros_like(grams)
+    inverse[..., :half, :half], inverse[..., half:, half:] = first, second
+    inverse[..., half:, :half] = -second @ (below @ first)
+    return inverse
 
 
 def _unsure(

@@ -24,7 +24,7 @@ from .posterior import Posterior
 from .prior import Prior, Shapes
 from .process import fit_process
 from .regression import Regression
-from .samples import LEAST_SHARE, Geometry, Samples
+from .samples import LEAST_SHARE, Geometry, Samples, most_fitted
 
 _FEWEST_FREE_PAIRS = 256
 _MOST_FREE_WORK = 2**31  # free pairs × cells × fitted masks × segments
@@ -127,8 +127,7 @@ def learn(
 ) -> Proxy:
     """Fit the process to the first samples, and ask it about masks that cost no model call."""
     total, size = samples.masks.shape
-    # The cost is cubic, but a process needs several samples a segment, unless it has cells.
-    limit = min(max(1024, 8 << (size - 1).bit_length()), 4096, total)
+    limit = min(most_fitted(size, samples.cells is not None), total)
     if samples.rivals and not samples.cells:
         rounded = samples.rivals.shares.min() <= LEAST_SHARE  # to zero, which hides their logits
         samples = replace(samples, rivals=None) if rounded or samples.detailed < limit else samples

@@ -121,6 +121,15 @@ class Geometry:
     overlaps: Tensor | None = None
 
 
+def most_fitted(size: int, cells: bool) -> int:
+    """Return how many samples of S segments a process is fitted to, at a cubic cost.
+
+    It needs several a segment, and later samples only correct it.
+    """
+    wanted = 8 << (size - 1).bit_length()
+    return min(max(512, wanted), 1024) if cells else min(max(1024, wanted), 4096)
+
+
 def log_kernel(shown: Tensor, n_segments: int, width: float) -> Tensor:
     """Return the log of LIME's kernel for masks that show `shown` of S segments.
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..base.devices import send
-from ..bayes.samples import LEAST_SHARE, Cells, Rivals, Samples
+from ..bayes.samples import LEAST_SHARE, Cells, Rivals, Samples, most_fitted
 from ..games.aims import Aim
 from ..games.game import Game
 from ..games.images import ImageGame, Listener
@@ -39,12 +39,13 @@ class Reader(Listener):
 
     def __init__(self, game: ImageGame, cells: bool, earlier: Samples | None = None) -> None:
         """Listen for the game's targets, from the first mask or after the `earlier` samples."""
-        self._game, self._room = game, _MOST_MASKS
-        self._rivals = any(map(_has_rivals, game.aims))
+        self._game, self._rivals = game, any(map(_has_rivals, game.aims))
         if earlier is not None:
             cells, self._rivals = earlier.cells is not None, earlier.rivals is not None
-            self._room = max(0, _MOST_MASKS - len(earlier.scores))
-        self.layer = _layer_with_cells(game) if cells and self._room else None
+        layer = _layer_with_cells(game) if cells else None
+        most = min(_MOST_MASKS, most_fitted(len(game.image.segments), layer is not None))
+        self._room = max(0, most - (len(earlier.scores) if earlier else 0))
+        self.layer = layer if self._room else None
         self._tables: list[Tensor] = []
         self._maps: list[Tensor] = []
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ..bayes.forcing import forced
 from ..bayes.posterior import Posterior
+from ..bayes.samples import Samples
 from ..views.values import Sliders
 from .record import Record
 from .weights import Weighted
@@ -31,6 +32,8 @@ def fit_sliders(record: Record, fit: Posterior, refit: Refit) -> Sliders:
         counts = [c for c in (n // (2 * d) * 2 for d in divisors) if c >= _FEWEST_SAMPLES] + [n]
         per_count = (len(factors) + 1) * (len(firmness) + 2)
         cost = per_count * sum(_cost(count, len(record.partition)) for count in counts)
+        # Forced priors take the linear estimator, which reads no cells.
+        cost += 2 * (len(factors) + 1) * sum(_cost_of_cells(record.samples, n) for n in counts)
         if together := cost <= _BUDGET:
             break
     widths = sorted(width * factor for factor in (1, *factors))
@@ -56,3 +59,11 @@ def fit_sliders(record: Record, fit: Posterior, refit: Refit) -> Sliders:
 def _cost(n: int, size: int) -> float:
     """Return roughly the seconds that two cores take to fit n samples of `size` segments."""
     return 0.003 + 7e-8 * n * size + 2e-10 * size**2 * (size + n / 2) + 1e-8 * min(n, 2048) ** 2
+
+
+def _cost_of_cells(samples: Samples, n: int) -> float:
+    """Return roughly the seconds that the cells add to a fit of n samples."""
+    if not samples.cells:
+        return 0.0
+    n, size = min(n, samples.detailed), samples.masks.shape[1]
+    return samples.cells.values.shape[1] * n * (2e-8 * n + 7e-8 * size)

@@ -1,7 +1,7 @@
 """Compare `baylime_torch.compat.lime_image` with the `lime` package, both at their defaults.
 
 python -m scripts.benchmarks.compat speed FOLDER       # any folder of photos
-python -m scripts.benchmarks.compat accuracy FOLDER    # recorded responses, as in recorded.py
+python -m scripts.benchmarks.compat accuracy FOLDER    # as made by experiments/record.py
 """
 
 import argparse
@@ -18,7 +18,7 @@ import baylime_torch as bl
 from baylime_torch.bayes import selection
 from baylime_torch.compat import lime_image as ours
 from baylime_torch.compat import queries
-from scripts.experiments.recorded import KERNEL_WIDTH, MEAN, STD, load_cases
+from scripts.experiments.recorded import KERNEL_WIDTH, MEAN, STD, half_of
 from scripts.timing import timed
 
 
@@ -57,20 +57,19 @@ def speed(folder: Path, count: int) -> None:
 def accuracy(folder: Path, count: int) -> None:
     """Give each side's fit the recorded float32 probabilities for its own kind of masks."""
     base = theirs.LimeImageExplainer().base
-    cases = load_cases(folder, range(count))
+    cases = [c for c in half_of(folder, second=True) if c.model == "resnet18.a1_in1k"][:count]
     print(f"{len(cases)} cases\n| Samples | lime | ours | 95% intervals cover |\n|---|---|---|---|")
     for n in (256, 1000):
         errors, covered = [], []
         for case in cases:
             truth, size = case.truth().double(), len(case.truth())
-            random, paired = case.samples(n, paired=False), case.samples(n - 1)
+            random, (runs, geometry) = case.random(n)[0], case.paired(n - 1, n)
+            masks = torch.cat([torch.ones_like(random.masks[:1]), runs[0].masks])
             distances = queries.distances(random.masks, "cosine")
             x, y = random.masks.long().numpy(), random.outputs.float().numpy()[:, None]
             pairs = base.explain_instance_with_data(x, y, distances, 0, size)[1]
-            outputs = paired.outputs.float().double()
-            _, fit = selection.fit_default(
-                paired.masks, outputs, KERNEL_WIDTH, case.geometry, "none", size
-            )
+            outputs = torch.cat([runs[0].end_outputs[:1], runs[0].outputs]).float().double()
+            _, fit = selection.fit_default(masks, outputs, KERNEL_WIDTH, geometry, "none", size)
             both = torch.stack([torch.tensor([w for _, w in sorted(pairs)]), fit.mean])
             errors.append((both - truth).norm(dim=1) / truth.norm())
             low, high = fit.interval()
@@ -83,7 +82,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["speed", "accuracy"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--photos", type=int, help="By default 2 for speed and 24 for accuracy.")
+    parser.add_argument("--photos", type=int, help="By default 2 for speed and 12 for accuracy.")
     args = parser.parse_args()
-    run, photos = (speed, 2) if args.what == "speed" else (accuracy, 24)
+    run, photos = (speed, 2) if args.what == "speed" else (accuracy, 12)
     run(args.folder, args.photos or photos)

@@ -1,10 +1,10 @@
-"""Measure error against model calls, for LIME, the paper's modes and the default estimator.
+"""Measure error and coverage against model calls, for LIME and the default estimator.
 
-    python -m scripts.experiments.accuracy FOLDER [--plot docs/images/accuracy.png]
+    python -m scripts.experiments.accuracy FOLDER [FOLDER ...] [--plot docs/images/accuracy.png]
 
-FOLDER holds recorded responses and converged weights (see recorded.py). The estimator was
-tuned on the first half of the photos, so the second half is reported. A model is run only for
-Grad-CAM, whose three calls are taken out of the budget.
+Each FOLDER holds converged weights (see record.py). The constants are fitted on the first half of
+its photos, so the second half is reported. Every call is charged, checks too. Samples that an
+earlier run has kept are all used, however few --samples asks for.
 """
 
 import argparse
@@ -12,297 +12,224 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import combinations
 from pathlib import Path
 
-import timm
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-import baylime_torch as bl
-from baylime_torch.bayes.estimators import estimate
+from baylime_torch.bayes.constants import FITTED
+from baylime_torch.bayes.guesses import meet
 from baylime_torch.bayes.posterior import Posterior
-from baylime_torch.bayes.prior import Prior, Shapes
+from baylime_torch.bayes.proxy import fit_proxy
 from baylime_torch.bayes.samples import kernel_weights
-from baylime_torch.games.game import CALLS_PER_PASS
-from baylime_torch.metrics import kendall_w
-from scripts.experiments.recorded import BLOCK, KERNEL_WIDTH, Case, error, lime_weights, load_cases
+from scripts.experiments.claims import print_table
+from scripts.experiments.recorded import (
+    CHECKS,
+    KERNEL_WIDTH,
+    Case,
+    error,
+    explainer,
+    half_of,
+    lime_weights,
+    off_by,
+)
 
-COUNTS = (64, 128, 256, 384, 512, 1024, 4096)
-REFERENCE_ERROR = 0.05  # Of the converged weights themselves, relative to their length.
-
-# From a case, a number of calls, a repeat and whether the output is a probability, to weights.
-Method = Callable[[Case, int, int, bool], Tensor]
-
-
-@cache
-def explainer(model: str) -> bl.BayLime:
-    """Return an explainer that computes Grad-CAM for a timm model."""
-    net = timm.create_model(model, pretrained=True).eval()
-    return bl.BayLime(net, prior="gradcam", precision="float32", progress=False)
-
-
-@cache
-def gradcam(case: Case) -> Shapes:
-    """Return the package's Grad-CAM prior for a case."""
-    lime = explainer(case.model)
-    image = lime.prepare(case.image(), segments=case.segments)
-    return lime.record(image, [case.target], n_samples=8)[0].prior
-
-
-def direction(case: Case) -> Tensor:
-    """Return Grad-CAM's (S,) segment sums, scaled to length 1."""
-    return torch.nn.functional.normalize(gradcam(case).values[0], dim=0)
+COUNTS = (64, 128, 256, 512, 1024)
+MOST_REPEATS = 4
+Groups = dict[str, list[Case]]
 
 
 @cache
-def proxy(case: Case, count: int, repeat: int, sigmoid: bool, cam: bool) -> Posterior:
-    """Return the default estimator's posterior from `count` model calls in all."""
-    samples = case.samples(count, repeat, sigmoid=sigmoid).first(count - cam * CALLS_PER_PASS)
-    return estimate("proxy", samples, KERNEL_WIDTH, gradcam(case) if cam else None, case.geometry)
+def fits(case: Case, calls: int, cells: bool, sigmoid: bool = True) -> list[Posterior]:
+    """Return the fits without a prior from disjoint runs of so many calls, if any are recorded."""
+    runs, geometry = case.paired(calls - CHECKS)
+    runs = [replace(run, sigmoid=sigmoid, cells=run.cells if cells else None) for run in runs]
+    return [fit_proxy(run, KERNEL_WIDTH, None, geometry) for run in runs[:MOST_REPEATS]]
 
 
-def lime(case: Case, count: int, repeat: int, sigmoid: bool = True) -> Tensor:
-    """Return LIME's weights."""
-    return lime_weights(case.samples(count, repeat, paired=False, sigmoid=sigmoid))
+def guided(fit: Posterior, guess: Tensor) -> Posterior:
+    """Return a fit with a heat map's segment sums as its prior."""
+    mean, covariance, _ = meet(fit.mean, fit.covariance, guess, FITTED.doubt)
+    return replace(fit, mean=mean, covariance=covariance)
 
 
-def linear(prior: Callable[[Case], Prior | Shapes] | None) -> Method:
-    """Return the paper's estimator, on random masks, with a prior made from Grad-CAM."""
-
-    def weights(case: Case, count: int, repeat: int, sigmoid: bool) -> Tensor:
-        samples = case.samples(count, repeat, paired=False, sigmoid=sigmoid)
-        if prior is None:
-            return estimate("linear", samples, KERNEL_WIDTH, None, None).mean
-        samples = samples.first(count - CALLS_PER_PASS)
-        return estimate("linear", samples, KERNEL_WIDTH, prior(case), None).mean
-
-    return weights
+def gradcam(case: Case) -> Tensor:
+    """Return the (S,) segment sums of the default prior."""
+    return case.explained().prior.values[0]
 
 
-def methods(tuning: list[Case], sigmoid: bool) -> dict[str, Method]:
-    """Return every method. The paper's given μ₀ scale, λ and α are medians over `tuning`."""
-    scale = statistics.median(float(direction(c) @ c.truth(sigmoid)) for c in tuning)
-    misses = ((c.truth(sigmoid) - scale * direction(c)).square().mean() for c in tuning)
-    lam = 1 / statistics.median(map(float, misses))
-
-    def noise(case: Case) -> float:
-        samples = case.samples(1024, paired=False, sigmoid=sigmoid)
-        residuals = samples.outputs - samples.masks.double() @ case.truth(sigmoid)
-        return float(residuals.var() * kernel_weights(samples.masks, KERNEL_WIDTH).mean())
-
-    alpha = 1 / statistics.median(map(noise, tuning))
-    return {
-        "LIME": lime,
-        "BayLIME, non-informative": linear(None),
-        "BayLIME, partial": linear(lambda case: Prior(scale * direction(case), lam)),
-        "BayLIME, full": linear(lambda case: Prior(scale * direction(case), lam, alpha)),
-        "BayLIME, learned trust": linear(gradcam),
-        "Default, no prior": lambda *arguments: proxy(*arguments, cam=False).mean,
-        "Default, Grad-CAM": lambda *arguments: proxy(*arguments, cam=True).mean,
-    }
+def default(case: Case, calls: int, cells: bool = True) -> list[Posterior]:
+    """Return the fits with Grad-CAM, or else as for a query-only model."""
+    found = fits(case, calls, cells)
+    return [guided(fit, gradcam(case)) for fit in found] if cells else found
 
 
-def repeats(count: int) -> range:
-    """Return the disjoint repeats that are measured at a count."""
-    return range(min(8, 4096 // max(count, BLOCK)))
+def typical(cases: list[Case], runs: Callable[[Case], Iterable[Tensor]], sigmoid=True) -> float:
+    """Return the median over photos of the mean error over runs."""
+    errors = ([error(weights, case.truth(sigmoid)) for weights in runs(case)] for case in cases)
+    return statistics.median(map(statistics.mean, errors))
 
 
-def summary(cases: list[Case], values: Iterable[float]) -> float:
-    """Return the median over photos, then the geometric mean over models and fills."""
-    groups = defaultdict(list)
-    for case, value in zip(cases, values, strict=True):
-        groups[case.model, case.fill].append(value)
-    return statistics.geometric_mean(map(statistics.median, groups.values()))
+def lime_error(cases: list[Case], calls: int, sigmoid: bool = True) -> float:
+    """Return LIME's typical error."""
+    return typical(cases, lambda case: map(lime_weights, case.random(calls, sigmoid)), sigmoid)
 
 
-def typical_error(cases: list[Case], method: Method, count: int, sigmoid: bool = True) -> float:
-    """Return the summary of each case's mean error over the repeats."""
-
-    def mean_error(case: Case) -> float:
-        runs = (method(case, count, repeat, sigmoid) for repeat in repeats(count))
-        return statistics.mean(error(weights, case.truth(sigmoid)) for weights in runs)
-
-    return summary(cases, map(mean_error, cases))
+def over_lime(cases: list[Case], method: Callable[[Case], list[Posterior]], sigmoid=True) -> float:
+    """Return a method's typical error over LIME's at 1,024 calls, on the same photos."""
+    ours = typical(cases, lambda case: (fit.mean for fit in method(case)), sigmoid)
+    return ours / lime_error(cases, 1024, sigmoid)
 
 
-def print_table(title: str, header: Iterable[str], rows: dict[str, Iterable[str]]) -> None:
-    """Print a Markdown table whose first column holds the rows' names."""
-    header = ["", *header]
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
-    for name, cells in rows.items():
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
-
-
-def error_curves(cases: list[Case], tuning: list[Case], sigmoid: bool) -> dict[str, list[float]]:
-    """Print and return each method's error at each count."""
-    curves = {
-        name: [typical_error(cases, method, count, sigmoid) for count in COUNTS]
-        for name, method in methods(tuning, sigmoid).items()
-    }
-    rows = {name: [f"{value:.3f}" for value in curve] for name, curve in curves.items()}
-    baseline = curves["LIME"][COUNTS.index(1024)]
-    for name in ("Default, no prior", "Default, Grad-CAM"):
-        rows[f"{name} ÷ LIME at 1,024"] = [f"{value / baseline:.2f}" for value in curves[name]]
-    title = f"Error of the {'probability' if sigmoid else 'log-odds'} weights, by model calls"
-    print_table(title, (f"{count:,}" for count in COUNTS), rows)
-    return curves
-
-
-def coverage(cases: list[Case], count: int, allowance: float, sigmoid: bool, cam: bool) -> str:
-    """Return the coverage by 95% intervals of all weights and of the five largest."""
+def coverage(cases: list[Case], method: Callable[[Case], list[Posterior]], sigmoid=True) -> str:
+    """Return the coverage of all weights and of the five largest, allowing for the reference."""
     covered, largest = [], []
     for case in cases:
         truth = case.truth(sigmoid)
-        for repeat in repeats(count):
-            fit = proxy(case, count, repeat, sigmoid, cam=cam)
-            std = (fit.std**2 + allowance**2 * truth.square().mean()).sqrt()
+        for fit in method(case):
+            std = fit.std.hypot(case.errors[int(not sigmoid)])
             covered.append((fit.mean - truth).abs() <= 1.96 * std)
             largest.append(covered[-1][truth.abs().topk(5).indices])
     return " / ".join(f"{100 * torch.cat(hits).double().mean():.1f}" for hits in (covered, largest))
 
 
-def print_coverage(cases: list[Case]) -> None:
-    """Print the coverage on each model."""
-    columns = {"128": (128, 0.0), "256": (256, 0.0), "1,024": (1024, 0.0)}
-    columns["1,024, allowing for the reference's error"] = (1024, REFERENCE_ERROR)
-    kinds = {"no prior": (True, False), "Grad-CAM": (True, True), "log-odds": (False, False)}
-    rows = {
-        f"{model.partition('.')[0]}, {name}": [
-            coverage([case for case in cases if case.model == model], *column, *kind)
-            for column in columns.values()
-        ]
-        for name, kind in kinds.items()
-        for model in sorted({case.model for case in cases})
-    }
-    print_table("Coverage in %, of all weights / of the five largest", columns, rows)
+def table(title: str, groups: Groups, counts: Iterable[int], cell: Callable) -> None:
+    """Print `cell(cases, calls)` by model and count. A cell from fewer photos says how many."""
+    rows = []
+    for name, cases in groups.items():
+        rows.append([f"{name} ({len(cases)})"])
+        for calls in counts:
+            some = [case for case in cases if case.explained().settings.n_samples >= calls]
+            value = cell(some, calls) if some else ""
+            fewer = f" ({len(some)})" * (0 < len(some) < len(cases))
+            rows[-1].append((f"{value:.2f}" if isinstance(value, float) else value) + fewer)
+    print_table([title, *(f"{calls:,}" for calls in counts)], rows)
 
 
-def print_consistency(cases: list[Case]) -> None:
-    """Print Kendall's W of the signed weights over four disjoint repeats."""
-    runs: dict[str, Callable[[Case, int], Tensor]] = {
-        "LIME, 256": lambda case, repeat: lime(case, 256, repeat),
-        "LIME, 1,024": lambda case, repeat: lime(case, 1024, repeat),
-        "Default, 256": lambda case, repeat: proxy(case, 256, repeat, True, cam=False).mean,
-        "With Grad-CAM, 256": lambda case, repeat: proxy(case, 256, repeat, True, cam=True).mean,
-    }
-    values = [
-        summary(cases, (kendall_w([run(case, repeat) for repeat in range(4)]) for case in cases))
-        for run in runs.values()
-    ]
-    print_table("Consistency", runs, {"Kendall's W": [f"{value:.3f}" for value in values]})
+def with_prior(guess: Callable[[Case, int], Tensor], cells: bool, cases: list[Case], calls: int):
+    """Return the error with a prior over that with none."""
+
+    def plain(case: Case) -> list[Posterior]:
+        return fits(case, calls, cells)
+
+    def helped(case: Case) -> list[Posterior]:
+        return [guided(fit, guess(case, seed)) for seed, fit in enumerate(plain(case))]
+
+    return over_lime(cases, helped) / over_lime(cases, plain)
 
 
-def print_priors(cases: list[Case]) -> None:
-    """Print the error with misleading priors, and with a perfect one, over that with none."""
-
-    def shuffled(values: Tensor) -> Tensor:
-        return values[torch.randperm(len(values), generator=torch.Generator().manual_seed(0))]
-
-    def elsewhere(case: Case) -> Tensor:
-        others = [c for c in cases if c.model == case.model and c.photo != case.photo]
-        other = next((c for c in others if c.photo > case.photo), others[0])
-        return direction(other).repeat(2)[: len(case.truth())]
-
-    def method(shape: Callable[[Case], Tensor] | None) -> Method:
-        def weights(case: Case, count: int, repeat: int, _: bool) -> Tensor:
-            prior = shape and Shapes(("map",), shape(case)[None])
-            samples = case.samples(count, repeat)
-            return estimate("proxy", samples, KERNEL_WIDTH, prior, case.geometry).mean
-
-        return weights
-
-    shapes: dict[str, Callable[[Case], Tensor]] = {
-        "Grad-CAM, shuffled": lambda case: shuffled(direction(case)),
-        "Grad-CAM, negated": lambda case: -direction(case),
-        "Grad-CAM of another photo": elsewhere,
-        "Converged weights, shuffled": lambda case: shuffled(case.truth()),
-        "Converged weights": Case.truth,
-    }
-    plain = {count: typical_error(cases, method(None), count) for count in (128, 256, 1024)}
-    rows = {
-        name: [f"{typical_error(cases, method(shape), n) / plain[n]:.3f}" for n in plain]
-        for name, shape in shapes.items()
-    }
-    print_table("Error with a prior ÷ error with none", (f"{n:,}" for n in plain), rows)
-
-
-def print_checks(cases: list[Case]) -> None:
-    """Print how well R² predicts the fit on new masks, and what rounding does to the weights."""
-
-    def r2_miss(case: Case, count: int) -> float:
-        fit, new = proxy(case, count, 0, True, cam=False), case.samples(4096, paired=False)
+def r2_miss(cases: list[Case], calls: int) -> str:
+    """Return the median of the reported R² less the R² on new masks."""
+    misses = []
+    for case in cases:
+        fit, new = fits(case, calls, True)[0], case.random(case.scores.shape[1])[0]
         kernel = kernel_weights(new.masks, KERNEL_WIDTH)
         residuals = new.outputs - new.masks.double() @ fit.mean - fit.intercept
         variance = new.outputs.cov(correction=0, aweights=kernel)
-        return fit.r2 - float(1 - kernel @ residuals**2 / kernel.sum() / variance)
-
-    def shift(case: Case, count: int) -> float:
-        samples = case.samples(count)
-        noise = torch.randn(count, generator=torch.Generator().manual_seed(case.photo))
-        noisy = replace(samples, scores=samples.scores + 0.02 * noise)
-        moved = estimate("proxy", noisy, KERNEL_WIDTH, None, case.geometry).mean
-        return error(moved, proxy(case, count, 0, True, cam=False).mean)
-
-    checks: dict[str, Callable[[Case, int], float]] = {
-        "Reported R² − R² on 4,096 new masks": r2_miss,
-        "The size of that difference": lambda case, count: abs(r2_miss(case, count)),
-        "Change in the weights from noise of 0.02 in log-odds": shift,
-    }
-    counts = (128, 256, 512, 1024)
-    rows = {
-        name: [f"{statistics.median(check(case, n) for case in cases):.4f}" for n in counts]
-        for name, check in checks.items()
-    }
-    print_table("Medians over cases", (f"{n:,}" for n in counts), rows)
+        misses.append(fit.r2 - float(1 - kernel @ residuals**2 / kernel.sum() / variance))
+    return f"{statistics.median(misses):+.3f}"
 
 
-def plot(panels: dict[str, dict[str, list[float]]], path: Path) -> None:
-    """Save error against calls, one panel for each output."""
-    figure = Figure(figsize=(10, 4.4), layout="constrained")
-    colours = ("black", "#999999", "#e69f00", "#cc79a7", "#009e73", "#56b4e9", "#0072b2")
-    all_axes = figure.subplots(1, len(panels), sharey=True)
-    for axes, (title, curves) in zip(all_axes, panels.items(), strict=True):
-        for (name, curve), colour in zip(curves.items(), colours, strict=True):
-            width = 1.1 if name.startswith("BayLIME") else 2.2
-            axes.loglog(COUNTS, curve, ".-", color=colour, linewidth=width, label=name)
-        baseline = curves["LIME"][COUNTS.index(1024)]
-        axes.axhline(baseline, color="black", linestyle=":", linewidth=1, label="LIME at 1,024")
-        ticks = [count for count in COUNTS if count.bit_count() == 1]
-        axes.set_xticks(ticks, [f"{count:,}" for count in ticks])
-        axes.set_yticks(levels := [0.05, 0.1, 0.2, 0.4, 0.8], map(str, levels))
+def spread(cells: bool, cases: list[Case], calls: int) -> float | str:
+    """Return the median over photos of how far two runs are apart, over the length of their sum."""
+    runs = [[fit.mean for fit in fits(case, calls, cells)] for case in cases]
+    if min(map(len, runs)) < 2:
+        return ""
+    gaps = ([float((a - b).norm() / (a + b).norm()) for a, b in combinations(r, 2)] for r in runs)
+    return statistics.median(map(statistics.mean, gaps))
+
+
+def plot(groups: Groups, path: Path) -> None:
+    """Save error against calls, with a panel for each model."""
+    figure = Figure(figsize=(3.2 * len(groups), 3.6), layout="constrained")
+    all_axes = figure.subplots(1, len(groups), sharey=True, squeeze=False)[0]
+    for axes, (name, cases) in zip(all_axes, groups.items(), strict=True):
+        counts = [n for n in COUNTS if all(fits(case, n, True) for case in cases)]
+        baseline = lime_error(cases, 1024)
+        curve = [lime_error(cases, n) / baseline for n in COUNTS]
+        axes.loglog(COUNTS, curve, ".-", color="0.4", label="LIME")
+        for label, cells, colour in (
+            ("Query-only", False, "#e69f00"),
+            ("Default", True, "#0072b2"),
+        ):
+            curve = [over_lime(cases, partial(default, calls=n, cells=cells)) for n in counts]
+            axes.loglog(counts, curve, ".-", color=colour, linewidth=2, label=label)
+        axes.axhline(1, color="0.4", linestyle=":", linewidth=1)
+        axes.set_xticks(COUNTS, [f"{count:,}" for count in COUNTS])
+        axes.set_yticks(levels := [0.5, 1, 2, 4], map(str, levels))
         axes.minorticks_off()
-        axes.set(title=title, xlabel="Model calls")
+        axes.set(title=name.partition(",")[0], xlabel="Model calls")
         axes.spines[["top", "right"]].set_visible(False)
-    all_axes[0].set_ylabel("Error against converged weights")
-    figure.legend(
-        *all_axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False
-    )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=120)
+    all_axes[0].set_ylabel("Error, over LIME's at 1,024 calls")
+    all_axes[0].legend(frameon=False)
+    figure.savefig(path, dpi=110)
+
+
+def report(groups: Groups) -> None:
+    """Print every table of the models that have converged weights."""
+    methods = {
+        "default": (default, True),
+        "query-only": (partial(default, cells=False), True),
+        "log-odds, no prior": (partial(fits, cells=True, sigmoid=False), False),
+    }
+    table("LIME's own error", groups, [256], lambda cases, _: f"{lime_error(cases, 1024):.3f}")
+    for name, (method, sigmoid) in methods.items():
+        for title, measure in (("Error over LIME's at 1,024", over_lime), ("Coverage", coverage)):
+            table(
+                f"{title}, {name}",
+                groups,
+                COUNTS if sigmoid else (128, 256),
+                lambda cases, n, m=method, f=measure, s=sigmoid: f(cases, partial(m, calls=n), s),
+            )
+    guesses = {
+        "Grad-CAM": lambda case, _: gradcam(case),
+        "20% off": lambda case, seed: off_by(case.truth(), 0.2, seed + 8 * case.photo),
+        "shuffled": lambda case, seed: case.truth().roll(17 + seed),
+    }
+    for name, guess in guesses.items():
+        for cells in (True, False):
+            title = f"Error with a prior over none: {name}{', query-only' * (not cells)}"
+            table(title, groups, (64, 128, 256), partial(with_prior, guess, cells))
+    table("Reported R² less that on new masks", groups, (128, 256), r2_miss)
 
 
 def main() -> None:
-    """Print every table."""
+    """Record what is missing, and print the tables."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--plot", type=Path, default=Path("accuracy.png"), help="where to save it")
-    arguments = parser.parse_args()
-    everything = load_cases(arguments.folder)
-    half = len({case.photo for case in everything}) // 2
-    tuning = [case for case in everything if case.photo < half]
-    cases = [case for case in everything if case.photo >= half]
+    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--samples", type=int, default=1024, help="to record for each photo")
+    parser.add_argument("--spread", nargs="+", default=[], help="timm names without a reference")
+    parser.add_argument("--spread-photos", type=int, default=4)
+    parser.add_argument("--plot", type=Path, help="the first folder's curves")
+    given = parser.parse_args()
+    groups: Groups = defaultdict(list)
+    for folder in given.folders:
+        for case in half_of(folder, second=True):
+            case.explained(given.samples)
+            fills = "haze" if case.fill == "haze" else "gray and blur"
+            groups[f"{case.model.partition('.')[0]}, {fills}"].append(case)
+    report(groups)
+    if given.plot:
+        plot({k: v for k, v in groups.items() if v[0].path.parent == given.folders[0]}, given.plot)
 
-    panels = {
-        "Probability": error_curves(cases, tuning, sigmoid=True),
-        "Log-odds": error_curves(cases, tuning, sigmoid=False),
+    some = next(iter(groups.values()))[: given.spread_photos]
+    others = {
+        model: [unrecorded(case, model, given.samples) for case in some] for model in given.spread
     }
-    plot(panels, arguments.plot)
-    print_coverage(cases)
-    print_consistency(cases)
-    print_priors(cases)
-    print_checks(cases)
+    for cells in (True, False) if others else ():
+        table(f"Spread between seeds, cells={cells}", others, (128, 256), partial(spread, cells))
+
+
+def unrecorded(case: Case, model: str, count: int) -> Case:
+    """Return a case's photo under another model, with that model's top class and samples."""
+    with torch.no_grad():
+        target = int(explainer(model).model.net(case.image()[None]).argmax())
+    case = replace(case, model=model, target=target, fill="haze")
+    case.explained(count)
+    return case
 
 
 if __name__ == "__main__":

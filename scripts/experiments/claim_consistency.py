@@ -13,19 +13,18 @@ from scripts.experiments import claims
 
 def main() -> None:
     parser = claims.parser(__doc__)
-    parser.add_argument("--counts", type=int, nargs="+", default=[64, 128, 256, 512, 1024])
-    parser.add_argument("--repeats", type=int, default=4)
+    parser.add_argument("--counts", type=int, nargs="+", default=[60, 120, 240])
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
 
     def measure(study: claims.Study, method: str, count: int) -> list[float]:
         runs = [study.weights(method, count, repeat) for repeat in range(args.repeats)]
         return [kendall_w(runs), inconsistency(runs)]
 
-    photos, rows = [], []
+    rows = []
     for study in claims.studies(args):
-        photos.append(study.case.photo)
         rows.append([[measure(study, m, n) for n in args.counts] for m in claims.METHODS])
-    values = claims.by_photo(torch.tensor(rows), photos)  # (photos, methods, counts, 2)
+    values = torch.tensor(rows)  # (photos, methods, counts, 2)
     means = values.nanmean(0)
 
     figure = Figure(figsize=(10.5, 3.8), layout="constrained")

@@ -24,14 +24,13 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=256)
     args = parser.parse_args()
 
-    photos, rows = [], []
+    rows = []
     for study in claims.studies(args):
         case = study.case
         everything = Samples(case.masks.flatten(0, 1), case.scores.flatten(), sigmoid=True)
         fits = [partial(study.weights, method, args.calls, 0) for method in claims.METHODS]
-        photos.append(case.photo)
         rows.append([kernel_robustness(fit) for fit in (*fits, partial(lime_weights, everything))])
-    raw, unit = claims.by_photo(torch.tensor(rows), photos).permute(2, 1, 0)  # (methods, photos)
+    raw, unit = torch.tensor(rows).permute(2, 1, 0)  # (methods, photos)
     net = unit - unit[-1]
 
     names = [*claims.METHODS, "lime, all masks"]

@@ -82,7 +82,7 @@ class Case:
             :8
         ]
 
-    def explained(self, count: int) -> bl.Explanation:
+    def explained(self, count: int = 2) -> bl.Explanation:
         """Return the default explanation from at least `count` masks. The model runs only once."""
         file = CACHE / f"{self.model}-{self.path.parent.name}-{self.photo:02}-{self.fill}.baylime"
         found = bl.load(file) if file.exists() else None
@@ -97,11 +97,11 @@ class Case:
             found.save(file)
         return found
 
-    def paired(self, count: int, total: int) -> tuple[list[Samples], Geometry]:
-        """Return the disjoint runs of `count` masks, each from a block's start, among `total`."""
+    def paired(self, count: int, total: int = 2) -> tuple[list[Samples], Geometry]:
+        """Return disjoint runs of `count` masks, each from a block's start, in `total` or more."""
         found = self.explained(total)
         block = 2 * block_rows(len(found.partition))
-        starts = range(0, total - count + 1, -(-count // block) * block)
+        starts = range(0, found.settings.n_samples - count + 1, -(-count // block) * block)
         runs = [found.samples.at(torch.arange(start, start + count)) for start in starts]
         return runs, geometry_of(found.partition, found.samples.cells)
 
@@ -153,6 +153,12 @@ def lime_weights(samples: Samples, kernel_width: float = KERNEL_WIDTH) -> Tensor
     """Return the (S,) weights of the `lime` package: weighted ridge regression, penalty 1."""
     kernel = kernel_weights(samples.masks, kernel_width).clamp_min(1e-300)
     return ridge(samples.masks, samples.outputs, kernel)
+
+
+def off_by(truth: Tensor, share: float, seed: int) -> Tensor:
+    """Return the weights plus Gaussian noise whose length is this share of theirs."""
+    noise = torch.randn(len(truth), generator=torch.Generator().manual_seed(seed)).double()
+    return truth + share * truth.norm() * noise / noise.norm()
 
 
 def error(weights: Tensor, truth: Tensor) -> float:

@@ -14,13 +14,13 @@ from statistics import median
 import torch
 
 from baylime_torch import Tolerance, TopSettled
-from baylime_torch.base import defaults
 from baylime_torch.bayes.proxy import fit_proxy
 from baylime_torch.bayes.samples import Samples, kernel_weights
 from baylime_torch.bayes.stopping import FIRST_COUNT, next_count
 from baylime_torch.games.designs import paired_masks
-from scripts.experiments.recorded import KERNEL_WIDTH, load_cases
+from scripts.experiments.recorded import KERNEL_WIDTH, half_of
 
+CAP = 1024
 RULES = [TopSettled(1), TopSettled(3), TopSettled(5), TopSettled(5, margin=0.1), Tolerance(0.03)]
 
 
@@ -37,8 +37,12 @@ def planted(seed, size=16):
     root = kernel_weights(every, KERNEL_WIDTH).sqrt()[:, None]
     design = torch.cat([every, torch.ones(len(every), 1)], 1) * root
     truth = torch.linalg.lstsq(design, log_odds(every).sigmoid()[:, None] * root).solution[:-1, 0]
-    masks = paired_masks(defaults.MAX_SAMPLES, size, seed)
-    return Samples(masks, log_odds(masks), True), None, truth
+    masks = paired_masks(CAP, size, seed)
+    return (
+        Samples(masks, log_odds(masks), True, tuple(log_odds(every[[-1, 0]]).tolist())),
+        None,
+        truth,
+    )
 
 
 def is_wrong(rule, posterior, truth):
@@ -52,8 +56,8 @@ def is_wrong(rule, posterior, truth):
 
 def report(name, problems):
     counts = [FIRST_COUNT]
-    while counts[-1] < defaults.MAX_SAMPLES:
-        counts.append(min(next_count(counts[-1]), defaults.MAX_SAMPLES))
+    while counts[-1] < CAP:
+        counts.append(min(next_count(counts[-1]), CAP))
     stops = {rule: [] for rule in RULES}
     for samples, geometry, truth in problems:
         waiting = list(RULES)
@@ -73,8 +77,11 @@ def report(name, problems):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    cases = load_cases(parser.parse_args().folder, range(12, 24))
-    report("Recorded", [(c.samples(defaults.MAX_SAMPLES), c.geometry, c.truth()) for c in cases])
+    parser.add_argument("--models", nargs="+", default=["resnet18.a1_in1k"])
+    given = parser.parse_args()
+    cases = [case for case in half_of(given.folder, second=True) if case.model in given.models]
+    runs = ((case.paired(CAP, CAP), case.truth()) for case in cases)
+    report("Recorded", [(samples[0], geometry, truth) for (samples, geometry), truth in runs])
     report("Planted", [planted(seed) for seed in range(100)])
 
 
