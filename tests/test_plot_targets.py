@@ -87,7 +87,7 @@ def test_a_contrast_names_both_classes_even_in_a_small_panel():
     ends = {
         text.get_text(): text.xy[0] for text in ex.draw(Figure().subplots()).child_axes[0].texts
     }
-    assert ends == {"for Staffordshi…": 1, "for American St…": 0}
+    assert ends == {"for Staffordshire\nbullterrier": 1, "for American\nStaffordshire…": 0}
 
 
 def test_the_other_image_stands_beside_the_heat_map():
