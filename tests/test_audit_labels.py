@@ -68,6 +68,8 @@ def test_a_lost_contrast_is_made_again_and_a_relabelled_image_is_redone():
     explain("val")
     before, contrast = results("out"), Path("out", summary()[1]["contrast_file"])
     assert bl.load(contrast).label == "red rather than plain"
+    assert baylime("explore", contrast, "--out", "page.html").exit_code == 0
+    assert '<bdi id="name">wrong.png</bdi>' in Path("page.html").read_text()
     contrast.unlink()
     assert "2 already finished" in explain("val").stdout and results("out") == before
     os.rename("val/Plain/wrong.png", "val/red/wrong.png")
@@ -138,6 +140,14 @@ def test_an_image_folder_is_named_by_path_and_its_labels_by_name():
     [part] = bl.explain_many(explainer, Subset(data, [2]), use_labels=True, **OPTIONS)
     assert (part.name, part.explanation.label) == (outcomes[2].name, "plain")
     assert part.explanation.settings.seed == outcomes[2].explanation.settings.seed
+
+
+def test_joined_datasets_each_keep_their_own_class_names():
+    shutil.copytree("val/red", "more/red")
+    data = ImageFolder("more") + Subset(ImageFolder("val"), [0, 2])
+    outcomes = bl.explain_many(bl.BayLime(audits.model(), prior=None), data, **OPTIONS)
+    found = [(Path(o.name).parts[:2], o.explanation.true_class.name) for o in outcomes]
+    assert found == [(("more", "red"), "red"), (("val", "Plain"), "plain"), (("val", "red"), "red")]
 
 
 def test_labels_that_cannot_be_the_models_classes_are_not_used():

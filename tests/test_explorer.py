@@ -260,6 +260,8 @@ def test_on_a_phone_the_map_stays_in_view_of_every_slider(visit, explorer):
         page.click(name, position={"x": 5, "y": 5})
         heat, slider = (page.locator(part).bounding_box() for part in ("#map", name))
         assert heat["y"] >= 0 and heat["y"] + heat["height"] < slider["y"] < 700
+        state = page.locator("#state").bounding_box()
+        assert slider["y"] + slider["height"] <= state["y"] <= 701 - state["height"]
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 

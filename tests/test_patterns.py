@@ -123,7 +123,26 @@ def test_a_comparison_lists_changed_predictions_and_bears_other_segments():
     assert "Errors: 8 before and 10 after" in str(made)
     cells_audit("coarse", red=4, green=0, segments="grid:4")
     made = bl.compare("before", "coarse")
-    assert {change.segments for change in made.changes} == {None} and made.patterns[0].images > 1
+    assert {shift.verdict for shift in made.patterns} == {"not comparable"}
+    assert "12 could not be compared, because their pictures or segments differ" in str(made)
+    for file in Path("before").glob("??.baylime"):
+        bl.load(file).refit(output="log_odds").save(f"odds/{file.name}")
+    assert "12 could not be compared, because they explain another --output" in str(
+        bl.compare("before", "odds")
+    )
+
+
+def test_a_slight_change_is_no_verdict_however_certain():
+    cells_audit("before", red=4, green=3)
+    cells_audit("after", red=3.8, green=3)
+    shifts = bl.compare("before", "after").patterns
+    assert any(s.high < 0 for s in shifts) and {s.verdict for s in shifts} == {"no clear change"}
+
+
+def test_a_segment_that_is_only_a_little_like_a_group_is_left_out():
+    points = np.eye(3)[[0] * 8 + [1]]
+    points[-1] = [0.5, 0.75**0.5, 0]
+    assert patterns._cluster(points, 0.3)[0].tolist() == [0] * 8 + [-1]
 
 
 def test_what_cannot_be_compared_is_refused_and_no_site_is_replaced():

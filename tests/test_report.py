@@ -324,23 +324,32 @@ def test_the_search_and_the_order_outlast_a_reload_and_going_back(visit):
 
 def test_a_card_gives_its_reason_its_scale_and_its_weights_in_points(visit):
     base = toys.quick(toys.red_classifier(), prior=None)
-    for name, largest in (("a", 0.23), ("b", -0.5), ("c", 7.26e-6)):
+    for name, largest in (("a", 0.23), ("b", -0.5)):
         mean = base.weights / base.weights.max() * largest
         fit = replace(base.posterior, mean=mean, r2=0.1, covariance=base.covariance * 1e-16)
         replace(base, posterior=fit).save(f"out/{name}.baylime")
     page = visit("out")
-    assert "Reliability 0.10 is its fit: the weights miss" in page.text_content(".card")
-    page.select_option("#sort", label="Largest weight first")
-    assert (
-        names(page) == ["b", "a", "c"]
-        and "+0.001 points" in page.locator(".card").last.text_content()
-    )
-    page.locator(".card").nth(1).click()
+    assert "Reliability 0.10, limited by its fit: the weights miss" in page.text_content(".card")
+    page.select_option("#sort", label="By name")
+    page.click(".card")
     assert page.text_content("#detail .scale") == "−23.0+23.0percentage points"
     assert page.locator("#detail td").nth(1).text_content() == "+23.0"
     colour = page.eval_on_selector(".positive", "e => getComputedStyle(e).color")
     linear = ((np.array(re.findall(r"\d+", colour), float) / 255 + 0.055) / 1.055) ** 2.4
     assert 1.05 / (linear @ [0.2126, 0.7152, 0.0722] + 0.05) > 4.5  # WCAG's contrast on white
+
+
+def test_the_largest_weight_is_not_hidden_by_a_saturated_probability(visit):
+    cells_audit("out/sure", red=6, green=0, bias=25)
+    cells_audit("out/unsure", red=3, green=0)
+    page = visit("out", 390)
+    page.select_option("#sort", label="Largest weight first")
+    assert [name.split("/")[0] for name in names(page)[:12]] == ["sure"] * 6 + ["unsure"] * 6
+    assert "Largest weight +6.00 log-odds" in page.text_content(".card")
+    page.click(".card")
+    assert page.locator("#detail .scale").first.text_content() == "−6.00+6.00log-odds"
+    assert page.locator("#detail td").all_text_contents()[1:3] == ["+6.00", "0.000"]
+    assert fits_the_screen(page, "#detail")
 
 
 def test_the_comparison_shows_both_maps_on_one_scale(visit):

@@ -76,11 +76,9 @@ def differences(folder: Folder, identity: Mapping[str, Any]) -> list[str]:
             was = earlier.get(name, now if name == "behaviour" else None)
             if was == now or (name == "compile" and now is None):
                 continue
-            old, new = (option_words(name, value) for value in (was, now))
-            found.append(
-                _IN_WORDS.get(name)
-                or f"{' '.join(old) or 'no ' + new[0]} (now {' '.join(new) or 'left out'})"
-            )
+            old, new = (" ".join(option_words(name, value)) for value in (was, now))
+            change = f"{old} (now {new or 'left out'})" if old else f"the default (now {new})"
+            found.append(_IN_WORDS.get(name, change))
     return list(dict.fromkeys(found))
 
 

@@ -1,7 +1,9 @@
 """Explaining any number of images from Python."""
 
+import bisect
 import contextlib
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -13,7 +15,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, IterableDataset, Subset
 from torchvision.datasets import DatasetFolder
 
 from ..base import limits
@@ -52,6 +54,7 @@ class _Slot:
     name: str
     relative: str
     target: Any
+    classes: tuple[str, ...] | None  # what its dataset's labels mean
     label: Any = None  # as a dataset gives it, or the item of a file
 
 
@@ -97,7 +100,15 @@ def explain_many(
     if isinstance(images, Mapping) or hasattr(images, "columns"):
         raise ValueError("images is a mapping or a table. Give its values, or one column.")
 
-    classes, truths = _class_names(images), functools.cache(Truths)
+    truths = functools.cache(Truths)
+    named: dict[int, tuple[str, ...] | None] = {}  # the classes of each dataset
+
+    def slot_at(index: int, fetch: Callable[[], Any]) -> _Slot:
+        source, at = _source(images, index)
+        if id(source) not in named:
+            named[id(source)] = _class_names(source)
+        names = _paths(source, at) or (str(index), str(index))
+        return _Slot(index, fetch, *names, target, named[id(source)])
 
     def before(slot: _Slot) -> Any:
         image = _unpack(slot, use_labels)
@@ -105,11 +116,11 @@ def explain_many(
 
     def model(slot: _Slot, image: Any) -> list[Record]:
         def truth(names: Sequence[str]) -> int | None:
-            found = truths(tuple(names)).of_entry(slot.label, classes)
+            found = truths(tuple(names)).of_entry(slot.label, slot.classes)
             return found.number if found else None
 
         target, labels = slot.target, explainer.model.labels
-        if use_labels and classes and labels and (true := truth(labels)) is not None:
+        if use_labels and slot.classes and labels and (true := truth(labels)) is not None:
             target = true
         mistake = [] if slot.label is None else [Mistake(truth)]
         own_seed = image_seed(seed, slot.relative)
@@ -120,8 +131,7 @@ def explain_many(
         return Outcome(slot.index, slot.name, explanation, None, *contrast)
 
     def outcomes() -> Iterator[Outcome]:
-        fetchers = enumerate(_fetchers(images))
-        slots = (_Slot(at, fetch, *_names(images, at), target) for at, fetch in fetchers)
+        slots = itertools.starmap(slot_at, enumerate(_fetchers(images)))
         stream = overlap(slots, before, model, after, threads)
         total = len(images) if isinstance(images, Sized) else None
         with contextlib.closing(stream), progress_bar(total, "images", explainer.progress) as bar:
@@ -138,8 +148,6 @@ def explain_many(
 
 def _class_names(images: Any) -> tuple[str, ...] | None:
     """Return what a dataset's labels mean, as torchvision or Hugging Face keep it."""
-    if isinstance(images, Subset):
-        return _class_names(images.dataset)
     features = getattr(images, "features", None)
     described = features.get("label") if isinstance(features, Mapping) else None
     names = getattr(images, "classes", None) or getattr(described, "names", None)
@@ -148,15 +156,22 @@ def _class_names(images: Any) -> tuple[str, ...] | None:
     )
 
 
-def _names(images: Any, index: int) -> tuple[str, str]:
-    """Return an entry's name and its seed's source: its position, or an ImageFolder's path."""
+def _source(images: Any, index: int) -> tuple[Any, int]:
+    """Return an entry's own dataset, through subsets and joins, and its index there."""
     if isinstance(images, Subset):
-        path, relative = _names(images.dataset, int(images.indices[index]))
-        return (str(index),) * 2 if path.isdecimal() else (path, relative)
-    if isinstance(images, DatasetFolder):
-        path = os.fspath(images.samples[index][0])
-        return path, Path(os.path.relpath(path, images.root)).as_posix()
-    return str(index), str(index)
+        return _source(images.dataset, int(images.indices[index]) % len(images.dataset))  # type: ignore[arg-type]
+    if isinstance(images, ConcatDataset):
+        part = bisect.bisect_right(images.cumulative_sizes, index)
+        return _source(images.datasets[part], index - [0, *images.cumulative_sizes][part])
+    return images, index
+
+
+def _paths(images: Any, index: int) -> tuple[str, str] | None:
+    """Return the path of an ImageFolder's entry, and that path below its root."""
+    if not isinstance(images, DatasetFolder):
+        return None
+    path = os.fspath(images.samples[index][0])
+    return path, Path(os.path.relpath(path, images.root)).as_posix()
 
 
 def _fetchers(images: Any) -> Iterable[Callable[[], Any]]:

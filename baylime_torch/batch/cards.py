@@ -26,7 +26,7 @@ from ..views.values import Finding, Scene
 from .evidence import Evidence, effects_of, evidence_of
 
 SIDE = 224  # pixels
-_STYLE = 2  # of the pictures; another number has them all drawn again
+_STYLE = 3  # of the pictures; another number has them all drawn again
 _TOP = 5
 _SLIGHT = 0.2  # log-odds: five percentage points at a probability of one half
 _PER_IMAGE = ("seed", "input_digest", "versions")
@@ -49,7 +49,10 @@ class Card:
         confidence: The class's probability, or a regression's value.
         fit: The held-out R²; NaN where the output never moved.
         certainty: 1 − ‖std‖ / ‖weights‖, at least 0: one minus the expected relative error.
-        top: The largest weights.
+        best: The largest weight.
+        top: The largest weights, or those of the largest effects if that is what is painted. Each
+            comes with its effect.
+        strength: The largest effect, with its sign.
         painted: What the picture shows: `output`, or the effects in log-odds if those weights
             are all negligible.
         limit: The weight at the ends of the picture's colour scale.
@@ -74,7 +77,9 @@ class Card:
     confidence: float
     fit: float
     certainty: float
-    top: list[Weight]
+    best: Weight
+    top: list[tuple[Weight, float]]
+    strength: float
     painted: str
     limit: float
     evidence: Evidence
@@ -106,7 +111,7 @@ def make_card(folder: Path, file: str, name: str, picture: str, shelf: Path | No
     scene, effects = explanation.scene(), effects_of(explanation)
     card = _card_of(explanation, scene.finding, effects, name, file, picture)
     if shelf:
-        marked = [weight.segment for weight in card.top] + card.evidence.segments.tolist()
+        marked = [weight.segment for weight, _ in card.top] + card.evidence.segments.tolist()
         values = None if card.painted == card.output else effects
         draw(scene, marked, card.limit, shelf / picture, values)
     return card
@@ -129,9 +134,11 @@ def _card_of(
 ) -> Card:
     size, settings = float(explanation.weights.norm()), explanation.settings
     shared = {k: v for k, v in vars(settings).items() if k not in _PER_IMAGE}
-    top, target = finding.ranked[:_TOP], explanation.target
+    target, effect_of = explanation.target, dict(zip(finding.names, effects.tolist(), strict=True))
     largest = float(np.abs(effects).max())
     saturated = settings.output == "probability" and finding.negligible and largest > _SLIGHT
+    ranked = [(weight, effect_of[weight.segment]) for weight in finding.ranked]
+    by_effect = sorted(ranked, key=lambda pair: -abs(pair[1]))
     return Card(
         name=name,
         file=file,
@@ -145,7 +152,9 @@ def _card_of(
         confidence=explanation.prediction,
         fit=explanation.r2,
         certainty=max(0, 1 - float(explanation.std.norm()) / size) if size else 0,
-        top=top,
+        best=finding.ranked[0],
+        top=(by_effect if saturated else ranked)[:_TOP],
+        strength=by_effect[0][1],
         painted="log_odds" if saturated else settings.output,
         limit=largest if saturated else scale_limit(finding),
         evidence=evidence_of(explanation, effects),

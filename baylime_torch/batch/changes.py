@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from ..bayes.effects import differing, student_interval
 from ..results.explanation import Explanation
@@ -16,6 +15,8 @@ from .evidence import effects_of
 from .patterns import Pattern
 
 _GONE = 0.25  # of its evidence: a pattern that keeps less went, and one that had less is new
+# A change matters if it is this much of the larger share, and of the image's effects.
+_RELATIVE, _ABSOLUTE = 0.2, 0.05
 _SAME_PICTURE = 4  # the mean difference of two pictures' levels, out of 255, from decoding alone
 
 
@@ -27,14 +28,16 @@ class Change:
         before: Its card in the first.
         after: Its card in the second.
         segments: Those whose weights differ beyond their intervals, the largest difference
-            first. None if the two explain different things, or on different segments.
+            first. None if the two cannot be compared.
         largest: The weight after minus the weight before, for the first of those.
+        obstacle: Why the two cannot be compared.
     """
 
     before: Card
     after: Card
     segments: tuple[int, ...] | None
     largest: float = 0
+    obstacle: str = ""
 
     @property
     def prediction_changed(self) -> bool:
@@ -47,14 +50,14 @@ class Change:
 class Shift:
     """How a pattern of either audit fares in both.
 
-    Two models' features cannot be compared, but their effects on the same pixels can.
+    Two models' features cannot be compared, but their effects on the same segments can.
 
     Attributes:
         pattern: As it was found.
         found: In which audit: "before" or "after".
-        images: How many of its images both audits explain for its class.
+        images: How many of its images both audits explain for its class, on the same segments.
         reclassified: How many of its images have another prediction in the other audit.
-        before: The mean share of an image's evidence that lies on the pattern, in the first.
+        before: The mean share of an image's positive effects that lies on it, in the first.
         after: The same, in the second.
         low: The lower end of the 95% interval of `after` − `before`, over images.
         high: The upper end.
@@ -76,6 +79,8 @@ class Shift:
             if 2 * self.reclassified <= len(self.pattern.members):
                 return "not comparable"
             return "went" if self.found == "before" else "new"
+        if abs(self.after - self.before) < max(_ABSOLUTE, _RELATIVE * max(self.before, self.after)):
+            return "no clear change"
         if self.high < 0:
             return "went" if self.after < _GONE * self.before else "shrank"
         if self.low > 0:
@@ -92,7 +97,7 @@ class Shift:
 
     def __repr__(self) -> str:
         p = self.pattern
-        shares = f", from {self.before:.0%} to {self.after:.0%} of its images' evidence"
+        shares = f", from {self.before:.0%} to {self.after:.0%} of its images' positive effects"
         return f"{p.label}, pattern {p.rank} {self.found} ({p.place}): {self.verdict}" + shares * (
             self.images > 1
         )
@@ -127,9 +132,13 @@ def paired(before: Sequence[Card], after: Sequence[Card]) -> list[tuple[Card, Ca
 
 def change_of(cards: tuple[Card, Card], old: Explanation, new: Explanation) -> Change:
     """Return how an image's two explanations differ."""
-    alike = cards[0].subject == cards[1].subject and cards[0].output == cards[1].output
-    if not alike or not _same_picture(old, new) or not old.segments.equal(new.segments):
-        return Change(*cards, None)
+    obstacles = {
+        "they explain another class or target": cards[0].subject != cards[1].subject,
+        "their pictures or segments differ": not _same_segments(old, new),
+        "they explain another --output": cards[0].output != cards[1].output,
+    }
+    if any(obstacles.values()):
+        return Change(*cards, None, obstacle=next(filter(obstacles.get, obstacles)))
     differences = (new.weights - old.weights) * differing(old.posterior, new.posterior)
     order = differences.abs().argsort(descending=True, stable=True)[: differences.count_nonzero()]
     segments = tuple(old.segment_labels[order].tolist())
@@ -139,15 +148,16 @@ def change_of(cards: tuple[Card, Card], old: Explanation, new: Explanation) -> C
 def shares_on(
     groups: Sequence[Sequence[int]], own: Explanation, other: Explanation
 ) -> list[tuple[float, float]] | None:
-    """Return the share of each explanation's evidence that lies on each group of `own`'s segments.
+    """Return the share of each explanation's positive effects that lies on each group of segments.
 
-    The evidence is the sum of the positive effects. None means that the pictures differ.
+    None means that their segments differ. A pattern is then favoured by its own audit, whose
+    segments follow its outline.
     """
-    if not _same_picture(own, other):
+    if not _same_segments(own, other):
         return None
-    densities = [_density(explanation) for explanation in (own, other)] if groups else []
-    regions = (np.isin(own.segments.numpy(), group) for group in groups)
-    return [(densities[0][inside].sum(), densities[1][inside].sum()) for inside in regions]
+    old, new = (effects_of(explanation).clip(0) for explanation in (own, other))
+    held = (np.isin(own.segment_labels.numpy(), group) for group in groups)
+    return [(old[at].sum() / (old.sum() or 1), new[at].sum() / (new.sum() or 1)) for at in held]
 
 
 def shift_of(
@@ -174,13 +184,7 @@ def distinct(
             yield pattern
 
 
-def _density(explanation: Explanation) -> NDArray[np.float64]:
-    positive = torch.from_numpy(effects_of(explanation)).double().clamp_min(0)
-    partition = explanation.partition
-    return partition.paint((positive / positive.sum()).nan_to_num(0.0) / partition.areas).numpy()
-
-
-def _same_picture(old: Explanation, new: Explanation) -> bool:
-    if old.photo.shape != new.photo.shape:
+def _same_segments(old: Explanation, new: Explanation) -> bool:
+    if not old.segments.equal(new.segments):
         return False
     return bool((old.photo.short() - new.photo).abs().float().mean() < _SAME_PICTURE)

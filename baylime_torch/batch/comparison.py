@@ -60,11 +60,13 @@ class Comparison:
         comparable = [c for c in self.changes if c.segments is not None]
         changed = sum(c.prediction_changed for c in images)
         differ = sum(bool(c.segments) for c in comparable)
-        lines = [
-            f"{changed:,} of {len(images):,} predictions changed.",
-            f"{differ:,} of the {len(comparable):,} explanations of the same class, on the same "
-            "segments, differ beyond their intervals.",
-        ]
+        lines = [f"{changed:,} of {len(images):,} predictions changed."]
+        if comparable:
+            lines.append(
+                f"{differ:,} of {len(comparable):,} explanations differ beyond their intervals."
+            )
+        for obstacle, count in Counter(c.obstacle for c in self.changes if c.obstacle).items():
+            lines.append(f"{count:,} could not be compared, because {obstacle}.")
         judged = [c for c in images if None not in (c.before.correct, c.after.correct)]
         if judged:
             errors = (sum(not getattr(c, side).correct for c in judged) for side in _SIDES)
@@ -108,6 +110,7 @@ def compare(
     shown = sorted(filter(_is_shown, changes), key=lambda change: -abs(change.largest))
     data = {
         "changes": [*map(_entry, shown)],
+        "compared": sum(change.segments is not None for change in changes),
         "shifts": [_tile(shift, crops[id(shift.pattern)]) for shift in shifts],
     }
     settings = [settings_of(own) for own in cards]
@@ -215,7 +218,7 @@ def _entry(change: Change) -> list[object]:
 
 def _tile(shift: Shift, crops: list[tuple]) -> dict[str, object]:
     values = {name: getattr(shift, name) for name in _SHIFTS}
-    values |= {name: rounded(v) for name, v in values.items() if isinstance(v, float)}
+    values |= {name: rounded(v, 6) for name, v in values.items() if isinstance(v, float)}
     return values | {
         "label": printable(shift.pattern.label),
         "pattern": described(shift.pattern),

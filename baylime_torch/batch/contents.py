@@ -114,9 +114,16 @@ def _with_contrasts(read: Sequence[tuple[Note, Card]]) -> list[Card]:
 
     def mistake(card: Card) -> Any:
         true, predicted = card.true, card.predicted
-        return card.input, card.seed, true and predicted and (predicted.number, true.number)
+        return (
+            card.input,
+            card.seed,
+            card.settings,
+            true and predicted and (predicted.number, true.number),
+        )
 
-    contrasts = {(card.input, card.seed, card.rivals): card for _, card in read if card.rivals}
+    contrasts = {
+        (card.input, card.seed, card.settings, card.rivals): card for _, card in read if card.rivals
+    }
     cards = [
         card if card.rivals else replace(card, contrast=contrasts.get(mistake(card)))
         for note, card in read

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy import ndimage
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
@@ -19,6 +20,7 @@ from .cards import Card
 from .contents import read_cards, survey
 
 _ALIKE = {"features": 0.3, "appearance": 0.4}  # the mean cosine down to which groups are joined
+_TYPICAL = 0.75  # of a group's median likeness: segments that are less like it are left out
 _MOST_CLUSTERED = 1500  # segments of a class; the rest join the groups that these form
 _MOST_PATTERNS = 6  # of a class
 _GATHERED = 0.15  # of the picture's side: a pattern whose centres scatter less has a place
@@ -177,7 +179,9 @@ def _cluster(points: NDArray, alike: float) -> tuple[NDArray, NDArray]:
         groups.append(np.where(pull.max(1) > 0, pull.argmax(1), -1))
     found = np.concatenate(groups)
     found[drawn] = own
-    return found, np.einsum("ij,ij->i", points, means[found])
+    likeness = np.einsum("ij,ij->i", points, means[found])
+    usual = ndimage.median(likeness[drawn], own + 1, np.arange(len(means)) + 1)
+    return np.where(likeness >= _TYPICAL * np.take(usual, found), found, -1), likeness
 
 
 def _member(card: Card, positions: list[int]) -> Member:

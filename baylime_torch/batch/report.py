@@ -104,7 +104,7 @@ def write_report(
 
 
 def _row(card: Card) -> dict[str, object]:
-    best = card.top[0]
+    best = card.best
     return {name: getattr(card, name) for name in _SUMMARY if hasattr(card, name)} | {
         "target": card.subject.number if card.subject.number >= 0 else None,
         "class": card.label,

@@ -64,14 +64,15 @@ def explained(card: Card) -> list[object]:
     return [
         *(card.picture, printable(card.label), card.output, card.painted, rounded(card.limit)),
         *(rounded(value, 4) for value in scores),
-        [[w.segment, *map(rounded, (w.weight, w.low, w.high))] for w in card.top],
+        [[w.segment, *map(rounded, (w.weight, w.low, w.high, effect))] for w, effect in card.top],
+        rounded(card.strength),
     ]
 
 
 def described(pattern: Pattern) -> dict[str, object]:
     """Return a pattern's values for a page, but for its members."""
     numbers = ("share", "evidence", "effect", "low", "high", "error_rate")
-    return {name: rounded(getattr(pattern, name)) for name in numbers} | {
+    return {name: rounded(getattr(pattern, name), 6) for name in numbers} | {
         "rank": pattern.rank,
         "images": len(pattern.members),
         "place": pattern.place,

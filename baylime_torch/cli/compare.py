@@ -22,4 +22,6 @@ def compare(before: Path, after: Path, out: Path | None, progress: bool | None) 
     click.echo(made)
     for shift in [shift for shift in made.patterns if shift.size][:_PRINTED]:
         click.echo(printable(f"  {shift}"))
+    if unjudged := sum(shift.verdict == "not comparable" for shift in made.patterns):
+        click.echo(f"{unjudged:,} of {len(made.patterns):,} patterns could not be compared.")
     click.echo(f"Comparison: {made.page}")

@@ -13,6 +13,7 @@ import click
 @click.option("--open", "show", is_flag=True, help="Show the page in a browser.")
 def explore(file: Path, out: Path | None, show: bool) -> None:
     """Turn a saved explanation into one interactive HTML page. It needs no model."""
+    from ..audit.folder import subject_of
     from ..results.explanation import load
 
     if file.expanduser().is_dir():
@@ -25,7 +26,7 @@ def explore(file: Path, out: Path | None, show: bool) -> None:
     page = out / f"{name}.html" if out.is_dir() or not out.suffix else out
     if page.exists() and page.samefile(file.expanduser()):
         raise ValueError(f"The page would replace {file}. Give another --out.")
-    explanation.explore(page, name=name)
+    explanation.explore(page, name=name.removesuffix(f".{subject_of(explanation)}"))
     click.echo(page)
     if show:
         webbrowser.open(page.resolve().as_uri())

@@ -9,8 +9,8 @@ const UNITS = {
   value: { factor: 1, short: "", long: "the value’s units" },
 };
 
-const unpack = ([picture, label, output, painted, limit, confidence, fit, certainty, top]) => ({
-  picture, label, output, painted, limit, confidence, fit, certainty, top,
+const unpack = ([picture, label, output, painted, limit, confidence, fit, certainty, top, strength]) => ({
+  picture, label, output, painted, limit, confidence, fit, certainty, top, strength,
 });
 
 // Strings become text nodes, so no name is ever parsed as markup.
@@ -41,7 +41,7 @@ function signed(value, output) {
   // Only a value's units can make a tiny number matter.
   const extreme = output === "value" && (size < 1e-3 || size >= 1e6);
   const digits = extreme ? size.toExponential(2) : size.toFixed(Math.min(decimals, output === "value" ? 5 : 3));
-  return (value < 0 ? "−" : "+") + digits;
+  return (Number(digits) === 0 ? "" : value < 0 ? "−" : "+") + digits;
 }
 
 // Each picture's outlines are in a script of their own, which calls `outlined`.

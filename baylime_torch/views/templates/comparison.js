@@ -4,14 +4,14 @@ const changes = data.changes.map(([name, truth, was, now, changed, segments, lar
 
 function tile({ label, pattern, crops, found, verdict, images, reclassified, before, after, low, high }) {
   const [from, to] = [low, high].map((end) => signed(end, "probability"));
-  const shares = `From ${percent(before)} to ${percent(after)} of the evidence in ${counted(images, "image")}: a change of ${from} to ${to} points.`;
+  const shares = `From ${percent(before)} to ${percent(after)} of the positive effects in ${counted(images, "image")}: a change of ${from} to ${to} points.`;
   return make(
     "div",
     { className: "pattern" },
     make("b", {}, `${label}: ${verdict}`),
     looks(pattern, crops),
     make("span", { className: "small" }, `Pattern ${pattern.rank} ${found}, in ${counted(pattern.images, "image")}, ${pattern.place}.`),
-    make("span", { className: "small" }, images > 1 ? shares : "", reclassified ? ` The prediction changed for ${reclassified}.` : ""),
+    make("span", { className: "small" }, images > 1 ? shares : "Too few of its images have the same class and segments in both audits.", reclassified ? ` The prediction changed for ${reclassified}.` : ""),
   );
 }
 
@@ -37,4 +37,4 @@ function pair({ name, truth, was, now, changed, segments, largest, before, after
 const list = (id, draw, size, ...shown) => paged(byId(`${id}-pager`), byId(id), draw, size)(...shown);
 list("shifts", tile, 6, data.shifts, "Neither audit has a pattern.");
 list("predictions", pair, 12, changes.filter((change) => change.changed), "No prediction changed.");
-list("explanations", pair, 24, changes.filter((change) => !change.changed), "No other explanation differs.");
+list("explanations", pair, 24, changes.filter((change) => !change.changed), data.compared ? `None of the ${data.compared} that could be compared differs.` : "No explanation could be compared. The top of the page says why.");

@@ -37,7 +37,7 @@ function signed(value, output = data.output) {
   // Only a value's units can make a tiny number matter.
   const extreme = output === "value" && (size < 1e-3 || size >= 1e6);
   const digits = extreme ? size.toExponential(2) : size.toFixed(Math.min(decimals, output === "value" ? 5 : output === "similarity" ? 4 : 3));
-  return (value < 0 ? "−" : "+") + digits;
+  return (Number(digits) === 0 ? "" : value < 0 ? "−" : "+") + digits;
 }
 
 const bySize = (f) => [...f.weight.keys()].sort((a, b) => Math.abs(f.weight[b]) - Math.abs(f.weight[a]));

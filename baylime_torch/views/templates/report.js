@@ -9,7 +9,7 @@ const images = data.images.map(([name, seed, kind, truth, predicted, explained, 
     contrast: contrast && unpack(contrast),
     verdict: truth && predicted && (truth === predicted ? "correct" : "errors"),
     reliability: Math.min(own.fit ?? 0, own.certainty),
-    weight: Math.abs(own.top[0][1]),
+    weight: Math.abs(own.strength),
     searchable: plain([name, own.label, truth, predicted].join("\n").replace(/ \(\d+\)$/gm, "")),
   };
 });
@@ -32,7 +32,7 @@ function trust(image) {
   if (image.fit === null) return "No mask moved the output, so there is no fit.";
   const weaker = image.fit < image.certainty ? "fit" : "certainty";
   const why = weaker === "fit" ? "the weights miss much of what the model does" : "more samples are needed";
-  return `Reliability ${score(image.reliability)} is its ${weaker}${image.reliability < 0.5 ? `: ${why}` : ""}.`;
+  return `Reliability ${score(image.reliability)}, limited by its ${weaker}${image.reliability < 0.5 ? `: ${why}` : ""}.`;
 }
 
 function saturation({ output, painted }) {
@@ -41,7 +41,8 @@ function saturation({ output, painted }) {
 
 function card(image, at) {
   const source = { loading: "lazy", src: `pictures/${image.picture}.jpg`, alt: `${image.name} and its heat map` };
-  const largest = `Largest weight ${signed(image.top[0][1], image.output)}${UNITS[image.output].short}.`;
+  const [weight, odds] = [signed(image.top[0][1], image.output) + UNITS[image.output].short, `${signed(image.strength, "log_odds")} log-odds`];
+  const largest = `Largest weight ${image.output !== "probability" ? weight : image.painted === "log_odds" ? odds : `${weight} (${odds})`}.`;
   return make(
     "button",
     { className: "card", title: `${image.name}\n${image.kind}`, onclick: () => enlarge(at) },
@@ -58,14 +59,16 @@ function card(image, at) {
 
 function inDetail(explained, name) {
   const [pictures, point] = numbered(explained, explained.top.map(([segment]) => segment), name);
+  const inOdds = explained.painted !== explained.output;
   const rows = explained.top.map(([segment, ...values]) => {
     const [weight, low, high] = values.map((value) => signed(value, explained.output));
     const effect = values[1] > 0 ? "raises" : values[2] < 0 ? "lowers" : "uncertain";
     const [enter, leave] = [() => point(segment), () => point(null)];
     const events = { tabIndex: 0, onpointerenter: enter, onfocus: enter, onpointerleave: leave, onblur: leave };
-    return Object.assign(row([segment, weight, `${low} to ${high}`, effect]), events);
+    return Object.assign(row(inOdds ? [segment, signed(values[3], "log_odds"), weight, `${low} to ${high}`] : [segment, weight, `${low} to ${high}`, effect]), events);
   });
-  const head = ["Segment", `Weight, in ${UNITS[explained.output].long}`, "95% interval", "Effect"];
+  const weights = [`Weight, in ${UNITS[explained.output].long}`, "95% interval"];
+  const head = inOdds ? ["Segment", "In log-odds", ...weights] : ["Segment", ...weights, "Effect"];
   const table = make(
     "table",
     {},
