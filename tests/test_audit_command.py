@@ -98,7 +98,8 @@ def test_a_run_in_which_all_fails_alike_stops_early_but_is_not_stuck():
         Image.new("RGB", (32, 32), "white").save(name)
     assert "Stopped, as the first 10 images all failed" in explain("photos").stderr
     explain("photos")  # it stops too, unless the first had already noted a few more failures
-    assert "21 of 23 images failed" in explain("photos").stderr
+    for _ in range(2):  # the second time only failures are left, beside finished results
+        assert "21 of 23 images failed" in explain("photos").stderr
     assert len(results("out")) == 2
 
 

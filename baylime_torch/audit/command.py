@@ -110,7 +110,7 @@ def audit(request: Request, explainer: BayLime, rank: Rank, echo: Callable[[str]
         for at, (item, end) in enumerate(itertools.chain(stream, work.done)):
             if isinstance(end, str):
                 failures.append((item, end))
-                if not explained and _hopeless(failures):
+                if not explained and not work.done and _hopeless(failures):
                     break
             else:
                 explained += at < len(work.todo)

@@ -66,7 +66,7 @@ class Comparison:
                 f"{differ:,} of {len(comparable):,} explanations differ beyond their intervals."
             )
         for obstacle, count in Counter(c.obstacle for c in self.changes if c.obstacle).items():
-            lines.append(f"{count:,} could not be compared, because {obstacle}.")
+            lines.append(f"{count:,} explanations could not be compared, because {obstacle}.")
         judged = [c for c in images if None not in (c.before.correct, c.after.correct)]
         if judged:
             errors = (sum(not getattr(c, side).correct for c in judged) for side in _SIDES)
