@@ -203,7 +203,7 @@ def mean_error(prior, count):
 
 
 def test_a_good_prior_helps():
-    assert mean_error(Prior(exact("interacting")), 32) < 0.8 * mean_error(None, 32)
+    assert mean_error(Prior(exact("interacting")), 128) < 0.65 * mean_error(None, 128)
 
 
 def test_a_misleading_prior_does_no_harm():

@@ -12,7 +12,6 @@ class Constants:
         shared: The share of a cell's prior that looks at the whole image.
         first_noise: Of the linear fits that find the relevant segments.
         pooling: How much relevance a segment takes from its neighbours, over its own.
-        pooling_length: How far those reach.
         smoothness: The variance that main effects share with their neighbours, over their own.
         smooth_length: How far that reaches.
         rate: How fast the radial kernel falls.
@@ -22,14 +21,14 @@ class Constants:
         spread: A weight's variance, over the one that the process gives it.
         scale: The further variance that is shared out by squared weight, over that.
         locality: The power by which variances fall with the share of the error that cells leave.
-        doubt: The least variance of a heat map's own error, over that of the weights.
+        doubt: The variance of a good heat map's own error, over its misfit with the weights.
+        distrust: The power by which that grows as their squared correlation falls.
     """
 
     field: float = 0.79
     shared: float = 0.051
     first_noise: float = 0.96
     pooling: float = 1.7
-    pooling_length: float = 0.97
     smoothness: float = 1.3
     smooth_length: float = 2.7
     rate: float = 3.3
@@ -39,7 +38,8 @@ class Constants:
     spread: float = 0.75
     scale: float = 0.63
     locality: float = 0.62
-    doubt: float = 0.29
+    doubt: float = 0.3
+    distrust: float = 4.0
 
 
 FITTED = Constants()

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from .conditioning import add_to_diagonal
+from .constants import Constants
 
 
 def meet(
-    weights: Tensor, covariance: Tensor, guess: Tensor, doubt: float
+    weights: Tensor, covariance: Tensor, guess: Tensor, constants: Constants
 ) -> tuple[Tensor, Tensor, float]:
     """Return the (S,) weights and their covariance once a guess is known, and the trust in it.
 
@@ -15,9 +16,9 @@ def meet(
 
         g = a w + b + η,    η ~ N(0, τ² I)
 
-    a and b come from regressing g on the estimate, and τ² is the misfit that the estimate's own
-    error does not account for. So a misleading guess has a large τ², and changes nothing. The trust
-    is a over its standard error.
+    a and b come from regressing g on the estimate, and the trust is a over its standard error.
+    τ² grows faster than that regression's misfit. A rough guess such as Grad-CAM lacks the same
+    detail that the estimate lacks, so taking its error for independent would only blur the weights.
     """
     size = len(weights)
     guess = guess / guess.abs().max().clamp_min(1e-300)
@@ -31,10 +32,12 @@ def meet(
     # Nothing is learned of what all weights have in common, since b takes that.
     cross = slope * (covariance - covariance.mean(1, keepdim=True))
     errors = slope * (cross - cross.mean(0))
-    expected = errors.diagonal().mean()
-    own = torch.maximum(misfit - expected, doubt * expected) + 1e-30
+    expected = errors.diagonal().mean() + 1e-30
+    correlation = (slope**2 * length / guess.square().sum()).clamp_min(1e-6)  # squared
+    own = constants.doubt * misfit * (misfit / expected).clamp_min(1)
+    own = own / correlation**constants.distrust + 1e-9 * expected
     gain = torch.linalg.solve(add_to_diagonal(errors, own), cross.T).T
     # A guess that fits the estimate better than the truth could was made from the same samples.
-    fresh = (misfit / expected.clamp_min(1e-300)).clamp_max(1)
-    trust = slope * (length / (own + expected)).sqrt()
+    fresh = (misfit / expected).clamp_max(1)
+    trust = slope * (length / torch.maximum(misfit, expected)).sqrt()
     return weights + gain @ residuals, covariance - fresh * gain @ cross.T, float(trust.detach())

@@ -16,6 +16,7 @@ from .samples import Geometry
 
 _NEIGHBOURS = 4  # with which a segment has a product of its own
 _ROUNDS = 2  # of linear fits
+_BLOCK = 2**23  # entries in the weighted products of a group of cells
 _LEAST_EVEN = 1e-4  # keeps the matrices invertible in float32 where a cell is exactly linear
 
 
@@ -47,7 +48,7 @@ class Layout:
         eye = torch.eye(size, dtype=torch.float64)
         areas = normalised(eye.diagonal() if geometry is None else geometry.areas + 0.01 / size)
         distances = _squared_distances(geometry, eye)
-        near = _closeness(distances, constants.pooling_length)
+        near = _closeness(distances, 1.0)
         fields = areas[None]
         if grid:
             assert geometry is not None and geometry.overlaps is not None
@@ -139,7 +140,8 @@ class Kernel:
         falling = rising.reciprocal()
         odd = (rising - falling).sub_(t, alpha=2) * (self.odd_radial / 2)
         odd.baddbmm_(scaled @ self.layout.correlation, scaled.mT)
-        even = (pairs * self.products[:, None]) @ pairs.T
+        groups = self.products.split(max(1, _BLOCK // max(pairs.numel(), 1)))
+        even = torch.cat([(pairs * group[:, None]) @ pairs.T for group in groups])
         return torch.stack([odd, even.addcmul_(rising + falling, self.even_radial / 2)])
 
     def main_effects(self, x: Tensor) -> tuple[Tensor, Tensor]:

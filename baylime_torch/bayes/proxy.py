@@ -104,7 +104,7 @@ def fit_proxy(
         covariance = covariance + census.covariance
     trust = []
     for shape in shapes:
-        weights, covariance, score = meet(weights, covariance, shape, constants.doubt)
+        weights, covariance, score = meet(weights, covariance, shape, constants)
         trust.append(score)
     covariance = add_to_diagonal(covariance.clone(), (_ROUNDING * weights.abs().max()) ** 2)
     residuals = outputs - regression.predict(weights)

@@ -130,7 +130,7 @@ class Reader(Listener):
             if len(values) == before + count and values.isfinite().all():
                 cells = Cells(_grid(self.layer)[0], got["directions"].half(), unit, values)
             else:
-                self._game.ledger.note("The cells were given up: their values are not finite.")
+                self._game.ledger.note("The cells were given up: some were missing or not finite.")
         return replace(samples, rivals=rivals, cells=cells)
 
     def _directions(self, layer: Layer, at: int, mix: Tensor | None) -> Tensor:

@@ -52,7 +52,7 @@ def fits(case: Case, calls: int, cells: bool, sigmoid: bool = True) -> list[Post
 
 def guided(fit: Posterior, guess: Tensor) -> Posterior:
     """Return a fit with a heat map's segment sums as its prior."""
-    mean, covariance, _ = meet(fit.mean, fit.covariance, guess, FITTED.doubt)
+    mean, covariance, _ = meet(fit.mean, fit.covariance, guess, FITTED)
     return replace(fit, mean=mean, covariance=covariance)
 
 
@@ -136,7 +136,7 @@ def r2_miss(cases: list[Case], calls: int) -> str:
 def spread(cells: bool, cases: list[Case], calls: int) -> float | str:
     """Return the median over photos of how far two runs are apart, over the length of their sum."""
     runs = [[fit.mean for fit in fits(case, calls, cells)] for case in cases]
-    if min(map(len, runs)) < 2:
+    if not (runs := [each for each in runs if len(each) > 1]):
         return ""
     gaps = ([float((a - b).norm() / (a + b).norm()) for a, b in combinations(r, 2)] for r in runs)
     return statistics.median(map(statistics.mean, gaps))
@@ -175,7 +175,8 @@ def report(groups: Groups) -> None:
         "query-only": (partial(default, cells=False), True),
         "log-odds, no prior": (partial(fits, cells=True, sigmoid=False), False),
     }
-    table("LIME's own error", groups, [256], lambda cases, _: f"{lime_error(cases, 1024):.3f}")
+    rows = [[name, f"{lime_error(cases, 1024):.3f}"] for name, cases in groups.items()]
+    print_table(["LIME's error", "1,024"], rows)
     for name, (method, sigmoid) in methods.items():
         for title, measure in (("Error over LIME's at 1,024", over_lime), ("Coverage", coverage)):
             table(

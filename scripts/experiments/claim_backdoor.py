@@ -23,7 +23,6 @@ from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
 import baylime_torch as bl
-from baylime_torch.base import defaults
 from baylime_torch.image.masked import MaskedImage
 
 SIDE, PATCH = 32, 6
@@ -137,7 +136,7 @@ def one_model(seed: int, moving: bool, n_images: int) -> tuple[dict[str, np.ndar
             "Ours, Grad-CAM prior (default)": both.refit("auto"),
             "Ours, no prior": both.refit(None),
             "`lime`, its fill, 1,000 samples": lime(net, image, target, 1000, None, at),
-            "`lime`, our fill": lime(net, image, target, defaults.SAMPLES, image.fill, at),
+            "`lime`, our fill": lime(net, image, target, both.settings.n_samples, image.fill, at),
             "Prior alone, by segment": parts.sum(alone) / parts.areas,
             "Segments ranked by true overlap": parts.sum(region) / parts.areas,
             f"{OURS}, {FEW} samples": both.refit(trigger, n_samples=FEW),

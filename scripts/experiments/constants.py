@@ -22,6 +22,7 @@ from baylime_torch.bayes.proxy import fit_proxy
 from scripts.experiments.recorded import CHECKS, KERNEL_WIDTH, Case, half_of, off_by
 
 INTERVALS = ("spread", "scale", "locality")
+GUESSES = ("doubt", "distrust")
 RECORDED = 256
 
 
@@ -42,7 +43,8 @@ def losses(case: Case, cells: bool, constants: Constants) -> tuple[Tensor, Tenso
     # The five largest are what users read, and they miss together, so they aim higher.
     intervals = pinball(outside, 0.95) + pinball(outside[truth.abs().topk(5).indices], 0.975) / 2
     guess = off_by(truth, random.choice((0.1, 0.2, 0.4)), random.randrange(2**31))
-    helped = meet(fit.mean.detach(), fit.covariance.detach(), guess, constants.doubt)[0]
+    guess = random.choice((guess, case.explained().prior.values[0]))  # or Grad-CAM
+    helped = meet(fit.mean.detach(), fit.covariance.detach(), guess, constants)[0]
     return (
         (fit.mean - truth).norm().log(),
         intervals,
@@ -56,7 +58,7 @@ def refit(cases: list[Case], steps: int, rate: float) -> Constants:
         name: torch.tensor(math.log(value), dtype=torch.float64, requires_grad=True)
         for name, value in asdict(FITTED).items()
     }
-    groups = [name for name in logs if name not in (*INTERVALS, "doubt")], INTERVALS, ["doubt"]
+    groups = [name for name in logs if name not in INTERVALS + GUESSES], INTERVALS, GUESSES
     optimiser = torch.optim.Adam(logs.values(), rate, betas=(0.9, 0.99), eps=1e-4)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     by_model = {case.model: [c for c in cases if c.model == case.model] for case in cases}

@@ -14,13 +14,13 @@ import resource
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from baylime_torch.bayes.proxy import fit_proxy
-from baylime_torch.bayes.samples import Geometry, Samples, log_kernel
+from baylime_torch.bayes.samples import Cells, Geometry, Rivals, Samples, log_kernel, most_fitted
 from baylime_torch.games.designs import paired_masks, random_masks
 from scripts.experiments.recorded import error, lime_weights
 from scripts.timing import seconds
@@ -134,10 +134,15 @@ def print_accuracy(seeds: int) -> None:
         print("|", " | ".join(map(str, (*case, *cells))), "|", flush=True)
 
 
-def cost(size: int, count: int) -> tuple[float, float]:
+def cost(size: int, count: int, cells: bool) -> tuple[float, float]:
     """Return a fit's median time in seconds, and the megabytes it adds to the process's peak."""
     model = Planted.make("interactions", size, 0)
     samples, geometry = model.samples(paired_masks(count, size, 0)), model.geometry()
+    if cells:  # 7 x 7 of them, with 8 channels. Their values do not bear on the cost.
+        values = torch.rand(min(count, most_fitted(size, True)), 49, 8).half()
+        rivals = Rivals(torch.arange(7), values[:, 0].log_softmax(1))
+        samples = replace(samples, rivals=rivals, cells=Cells((7, 7), values[0], 1.0, values))
+        geometry = replace(geometry, overlaps=torch.rand(49, size).double())
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     times: list[float] = []
     while sum(times) < 0.5:
@@ -148,19 +153,19 @@ def cost(size: int, count: int) -> tuple[float, float]:
 
 def print_cost() -> None:
     """Print the table of fit times and memory."""
-    cases = [(60, count) for count in (256, 512, 1024, 20_000, 200_000)]
-    cases += [(200, 1024), (1000, 1024), (1000, 20_000)]
+    cases = [(60, 256), (60, 512), (60, 1024), (60, 20_000), (1000, 1024), (1000, 20_000)]
     print(f"{torch.get_num_threads()} threads\n")
-    print("| Segments | Samples | Fit, ms | Added memory, MB |\n|---|---|---|---|")
+    print("| Segments | Samples | One cell: ms | MB | 49 cells: ms | MB |\n" + "|---" * 6 + "|")
     # A peak never falls, so each case has a process of its own.
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
         for size, count in cases:
-            seconds, megabytes = pool.submit(cost, size, count).result()
-            print(
-                f"| {size:,} | {count:,} | {1000 * seconds:,.1f} | {megabytes:,.0f} |", flush=True
+            costs = [pool.submit(cost, size, count, cells).result() for cells in (False, True)]
+            cells = " | ".join(
+                f"{1000 * time:,.0f} | {megabytes:,.0f}" for time, megabytes in costs
             )
+            print(f"| {size:,} | {count:,} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

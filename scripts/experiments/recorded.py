@@ -101,8 +101,10 @@ class Case:
         """Return disjoint runs of `count` masks, each from a block's start, in `total` or more."""
         found = self.explained(total)
         block = 2 * block_rows(len(found.partition))
-        starts = range(0, found.settings.n_samples - count + 1, -(-count // block) * block)
-        runs = [found.samples.at(torch.arange(start, start + count)) for start in starts]
+        last = max(found.samples.detailed - count, 0)  # later masks have no cells and no rivals
+        starts = range(0, last + 1, -(-count // block) * block)
+        rows = [torch.arange(start, start + count) for start in starts]
+        runs = [found.samples.at(run) for run in rows if run[-1] < found.settings.n_samples]
         return runs, geometry_of(found.partition, found.samples.cells)
 
 
