@@ -4,6 +4,7 @@ The kernel depends only on how many segments are shown, so segments are exchange
 the distribution's moments have closed forms.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -85,12 +86,7 @@ class Population:
         They are Hadamard rows, then their complements, each changed in as few places as make
         the numbers of segments shown evenly spaced quantiles of the population's.
         """
-        rows = hadamard_rows(n_pairs, self.size, seed)
-        rows ^= 2 * rows.sum(1, keepdims=True) > self.size
-        rows = rows[rows.sum(1).argsort(kind="stable")]
-        # Keys below zero mark a row's own segments. The lowest keys are shown.
-        keys = np.random.default_rng([seed, 1]).random(rows.shape) - rows
-        ranks = torch.from_numpy(keys.argsort(1).argsort(1))
+        ranks = _ranks(n_pairs, self.size, seed)
         levels = torch.from_numpy((np.arange(2 * n_pairs) + 0.5) / (2 * n_pairs))
         counts = torch.searchsorted(self.shares.cumsum(0), levels)[:, None]
         return torch.cat([ranks < counts[:n_pairs], self.size - ranks <= counts[n_pairs:].flip(0)])
@@ -134,3 +130,14 @@ class Population:
         pairs = (spread * change + remainder).unflatten(0, (2, -1)).mean(0)
         shift = pairs.mean(0)
         return slopes + shift, (pairs - shift).square().mean(0) / len(pairs)
+
+
+@functools.lru_cache(maxsize=8)
+def _ranks(count: int, size: int, seed: int) -> Tensor:
+    """Return, for Hadamard rows from the emptiest up, the order in which segments are shown."""
+    rows = hadamard_rows(count, size, seed)
+    rows ^= 2 * rows.sum(1, keepdims=True) > size
+    rows = rows[rows.sum(1).argsort(kind="stable")]
+    # Keys below zero mark a row's own segments. The lowest keys are shown.
+    keys = np.random.default_rng([seed, 1]).random(rows.shape) - rows
+    return torch.from_numpy(keys.argsort(1).argsort(1))

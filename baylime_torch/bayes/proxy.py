@@ -136,7 +136,8 @@ def learn(
     process = fit_process(fitted, geometry, device, constants)
 
     wanted = min(total // 4, _MOST_FREE_WORK // (len(process.rising) * size))
-    free = population.draw(_FEWEST_FREE_PAIRS * max(1, wanted // _FEWEST_FREE_PAIRS), seed=0)
+    pairs = _FEWEST_FREE_PAIRS * max(1, wanted // _FEWEST_FREE_PAIRS)
+    free = population.draw(min(pairs, 8 * total), seed=0)  # more would not help so few samples
     ends = torch.tensor([[True], [False]]).expand(2, size)[: len(samples.ends)]
     asked = [samples.masks[len(fitted.scores) :], ends, *([census.missing] if census else [])]
     held_out, unsure, others, flips = process.survey(torch.cat(asked), free)

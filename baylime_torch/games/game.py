@@ -111,13 +111,17 @@ def masking(shown: Tensor, hidden: Tensor, index: Tensor, forward: Forward) -> R
     """
     axis, device = -1 if forward.channels_last else 0, forward.device
     shown, hidden = (
-        send(x, device, forward.dtype).movedim(0, axis).contiguous() for x in (shown, hidden)
+        send(x, device, forward.dtype or shown.dtype).movedim(0, axis).contiguous()
+        for x in (shown, hidden)
     )
-    index = send(index, device).clamp_min(0).unsqueeze(axis)
+    index, dtype = send(index, device).clamp_min(0).unsqueeze(axis), shown.dtype
+    # Choosing by bits is as exact as torch.where, which a CPU does not vectorise.
+    bits = getattr(torch, f"int{8 * dtype.itemsize}")
+    base, change = hidden.view(bits), shown.view(bits) ^ hidden.view(bits)
 
     def render(masks: Tensor) -> Tensor:
-        keep = masks.gather(1, index.reshape(1, -1).expand(len(masks), -1))
-        batch = torch.where(keep.view(-1, *index.shape), shown, hidden)
+        keep = masks.to(bits).neg().gather(1, index.reshape(1, -1).expand(len(masks), -1))
+        batch = (keep.view(-1, *index.shape) & change).bitwise_xor_(base).view(dtype)
         return batch.movedim(-1, 1) if forward.channels_last else batch
 
     return render

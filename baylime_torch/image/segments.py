@@ -80,8 +80,9 @@ class Segments:
     @cached_property
     def centres(self) -> Tensor:
         """(S, D) float64 centroids, in pixels."""
-        axes = torch.meshgrid([torch.arange(n) for n in self.index.shape], indexing="ij")
-        return torch.stack([self.sum(axis) / self.areas for axis in axes], 1)
+        bins, axes = self.index.numpy().ravel() + 1, np.indices(self.index.shape, np.float64)
+        sums = np.stack([np.bincount(bins, axis.ravel())[1:] for axis in axes], 1)
+        return torch.from_numpy(sums) / self.areas[:, None]
 
 
 def slic(photo: Photo, count: int) -> NDArray[np.integer]:
