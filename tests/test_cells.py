@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from torch import nn
 from toys import cells, noise, seeded
 
 import baylime_torch as bl
+from baylime_torch.bayes.proxy import fit_proxy
+from baylime_torch.bayes.samples import Cells, Geometry, Rivals, Samples
 from baylime_torch.bayes.selection import ridge
 from baylime_torch.games.designs import paired_masks
 
@@ -151,3 +154,18 @@ def test_a_model_that_fails_on_the_blank_image_is_still_explained():
 
     ex = explain(standardised, n_samples=64)
     assert len(ex.samples.ends) == 1 and ex.settings.returns == "probabilities"
+
+
+def test_a_recorded_resnet_is_estimated_as_well_as_before():
+    """ResNet-18's answers to 120 masks of one image, with weights from 4,096 other masks."""
+    path = Path(__file__).parent / "data" / "resnet18_cells.npz"
+    saved = {name: torch.from_numpy(array) for name, array in np.load(path).items()}
+    rivals = Rivals(torch.arange(7), saved["shares"])
+    read = Cells((7, 7), torch.empty(8, 0), 1.0, saved["values"])
+    samples = Samples(saved["masks"], saved["scores"], True, tuple(saved["ends"].tolist()), rivals)
+    geometry = Geometry(saved["centres"], saved["areas"], saved["overlaps"].double())
+    for given, most in ((replace(samples, cells=read), 0.29), (samples, 0.37)):
+        fit = fit_proxy(given, 0.25, None, geometry)
+        misses = fit.mean - saved["weights"]
+        assert misses.norm() < most * saved["weights"].norm()
+        assert 0.6 < (misses / fit.std.hypot(saved["errors"])).square().mean().sqrt() < 1.3

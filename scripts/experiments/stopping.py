@@ -78,9 +78,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--models", nargs="+", default=["resnet18.a1_in1k"])
+    parser.add_argument("--photos", type=int, help="how many cases, from the first")
     given = parser.parse_args()
     cases = [case for case in half_of(given.folder, second=True) if case.model in given.models]
-    runs = ((case.paired(CAP, CAP), case.truth()) for case in cases)
+    runs = ((case.paired(CAP, CAP), case.truth()) for case in cases[: given.photos])
     report("Recorded", [(samples[0], geometry, truth) for (samples, geometry), truth in runs])
     report("Planted", [planted(seed) for seed in range(100)])
 
