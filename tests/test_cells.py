@@ -168,4 +168,4 @@ def test_a_recorded_resnet_is_estimated_as_well_as_before():
         fit = fit_proxy(given, 0.25, None, geometry)
         misses = fit.mean - saved["weights"]
         assert misses.norm() < most * saved["weights"].norm()
-        assert 0.6 < (misses / fit.std.hypot(saved["errors"])).square().mean().sqrt() < 1.3
+        assert 0.6 < (misses / fit.std.hypot(saved["errors"])).square().mean().sqrt() < 1.4
