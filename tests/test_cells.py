@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from toys import cells, noise, seeded
+from toys import cells, exact_weights, noise, seeded
 
 import baylime_torch as bl
 from baylime_torch.bayes.proxy import fit_proxy
@@ -169,3 +169,19 @@ def test_a_recorded_resnet_is_estimated_as_well_as_before():
         misses = fit.mean - saved["weights"]
         assert misses.norm() < most * saved["weights"].norm()
         assert 0.6 < (misses / fit.std.hypot(saved["errors"])).square().mean().sqrt() < 1.4
+
+
+def test_intervals_hold_where_the_samples_are_a_fair_share_of_all_masks():
+    layers = nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 16, 3, 2, 1), nn.ReLU()
+    net = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 1)).eval()
+    for seed, parameter in enumerate(net.parameters()):
+        parameter.data = noise(*parameter.shape, seed=seed) - 0.5
+    image, labels = (
+        4 * noise(3, 20, 30) - 2,
+        torch.arange(20)[:, None] // 10 * 5 + torch.arange(30) // 6,
+    )
+    truth = exact_weights(lambda z: net(image * z.float()[:, None, labels])[:, 0].detach(), 10)
+    explainer = bl.BayLime(bl.Classifier(net, task="regression"), fill=0 * image)
+    runs = [explainer.explain(image, segments=labels, seed=s, preprocessed=True) for s in range(12)]
+    errors = torch.stack([(run.weights - truth) / run.std for run in runs])
+    assert runs[0].samples.cells and 0.5 < errors.square().mean().sqrt() < 1.2

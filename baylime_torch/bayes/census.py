@@ -65,9 +65,11 @@ class Census:
     def scatter(self, variance: Tensor) -> Tensor:
         """Return the weights' (S,) variances from errors of this variance in those guesses.
 
-        Masks are missing in pairs, whose errors at worst add up.
+        Masks are missing in pairs, whose errors at worst add up. The guesses also share the errors
+        of one fit. As for a survey's total, that divides the variance by the share that was seen.
         """
-        return 2 * variance * self.influence[len(self.distinct.scores) :].square().sum(0)
+        seen = len(self.distinct.scores)
+        return 2 * variance * self.influence[seen:].square().sum(0) * len(self.influence) / seen
 
 
 def _noise(samples: Samples, distinct: Samples, places: Tensor, ends: Tensor) -> Tensor:
