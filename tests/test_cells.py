@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from torch import nn
 from toys import cells, exact_weights, noise, seeded
@@ -185,3 +186,10 @@ def test_intervals_hold_where_the_samples_are_a_fair_share_of_all_masks():
     runs = [explainer.explain(image, segments=labels, seed=s, preprocessed=True) for s in range(12)]
     errors = torch.stack([(run.weights - truth) / run.std for run in runs])
     assert runs[0].samples.cells and 0.5 < errors.square().mean().sqrt() < 1.2
+
+
+def test_a_transformer_without_a_class_token_is_one_cell_too():
+    tiny = {"embed_dim": 16, "depths": (1, 1), "num_heads": (1, 2), "window_size": 3}
+    net = seeded(lambda: timm.create_model("swin_tiny_patch4_window7_224", img_size=24, **tiny))
+    result = bl.BayLime(net).explain(IMAGE, segments=SEGMENTS, n_samples=16)
+    assert result.samples.cells is None and list(result.trust) == ["gradcam"]

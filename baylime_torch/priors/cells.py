@@ -173,7 +173,7 @@ def _has_cells(aim: Aim) -> bool:
 
 
 def _layer_with_cells(game: ImageGame) -> Layer | None:
-    """Return Grad-CAM's layer, unless a class token, and not its cells, carries the answer."""
+    """Return Grad-CAM's layer, unless it holds tokens, which attention lets see the whole image."""
     at = next((at for at, aim in enumerate(game.aims) if _has_cells(aim)), None)
     if at is None:
         return None
@@ -182,7 +182,7 @@ def _layer_with_cells(game: ImageGame) -> Layer | None:
     except (NoLayerError, NoGradientError):  # as for a query-only model, which is a single cell
         return None
     fits = len(layer.grid) == game.image.segments.index.ndim
-    return layer if fits and not layer.extra_tokens else None
+    return layer if fits and not layer.channels_last else None
 
 
 def _grid(layer: Layer) -> tuple[tuple[int, ...], int]:
