@@ -60,7 +60,7 @@ def test_flips_match_predicting_each_flipped_mask(paired):
 
 def test_splitting_pairs_matches_conditioning_on_all_masks_at_once():
     masks, process = paired_masks(48, 14, 0), fitted_process(paired=True)
-    prior, scores = process.kernel, interacting(masks)
+    prior, scores = process.prior, interacting(masks)
     root, level = prior.relevance[0].sqrt(), scores.mean()
 
     def covariance(first, second):

@@ -27,7 +27,7 @@ _SCANNED_ROWS = 50  # a header comes within so many rows
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class Listed:
     """An image in a list: its path, that path as it is written, its target and its true label."""
 
     path: Path
@@ -36,7 +36,7 @@ class Row:
     label: str | None = None
 
 
-def read_listing(file: Path) -> tuple[list[Row], list[str]]:
+def read_listing(file: Path) -> tuple[list[Listed], list[str]]:
     """Return a list's rows, and the names of its columns that are not used.
 
     The columns are `path`, `target` and `true_class`; one named `label` stands in for either of
@@ -65,7 +65,7 @@ def read_listing(file: Path) -> tuple[list[Row], list[str]]:
 
     base = Path() if not holds_any(file.parent) and holds_any(Path()) else file.parent
     unused = [name for at, name in enumerate(header) if name and at not in columns]
-    return [Row(base / os.path.expanduser(p), p, *classes) for p, classes in listed], unused
+    return [Listed(base / os.path.expanduser(p), p, *classes) for p, classes in listed], unused
 
 
 def _table(file: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:

@@ -19,7 +19,7 @@ from ..bayes.posterior import Weight
 from ..games.targets import Box, Contrast, Pixels
 from ..results.explanation import Explanation, load
 from ..results.record import Class
-from ..views.heat import Layer, layer_of, painted
+from ..views.heat import Shading, layer_of, painted
 from ..views.outlines import regions
 from ..views.pictures import cuts_of, scale_limit, scaled
 from ..views.values import Finding, Scene
@@ -184,7 +184,7 @@ def draw(
     outlines = json.dumps({labels[at]: region[:3] for at, *region in found}, separators=(",", ":"))
     write_atomically(stem.with_suffix(".js"), f'outlined("{stem.name}",{outlines})'.encode())
 
-    layer = layer_of(scene, "weights", limit) if values is None else Layer("", values, limit, "")
+    layer = layer_of(scene, "weights", limit) if values is None else Shading("", values, limit, "")
     heat = (painted(scene, layer) * 255).astype(np.uint8)
     pair = [
         ImageOps.pad(Image.fromarray(p), (SIDE, SIDE), color="white") for p in (scene.photo, heat)

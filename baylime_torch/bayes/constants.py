@@ -14,10 +14,10 @@ class Constants:
         pooling: How much relevance a segment takes from its neighbours, over its own.
         smoothness: The variance that main effects share with their neighbours, over their own.
         smooth_length: How far that reaches.
-        rate: How fast the radial kernel falls.
+        rate: How fast the radial covariance falls.
         triples: The variance of odd interactions, over that of main effects.
         pairs: The variance of neighbours' products, over that of other even interactions.
-        noise: The variance that the kernel leaves unexplained.
+        noise: The variance that the process leaves unexplained.
         spread: A weight's variance, over the one that the process gives it.
         scale: The further variance that is shared out by squared weight, over that.
         locality: The power by which variances fall with the share of the error that cells leave.

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..base.devices import CPU, send, widest_float
 from .conditioning import add_to_diagonal
 from .constants import Constants
-from .kernel import Kernel, Layout, normalised
+from .process_prior import Layout, ProcessPrior, normalised
 from .samples import Geometry, Samples
 
 _CPU_BLOCK, _GPU_BLOCK = 2**19, 2**25  # entries in the largest array of a block of predictions
@@ -25,7 +25,7 @@ class Process:
     The score is −log Σ_k exp(−channel k). Channels are held less `centre` and over `scale`.
 
     Attributes:
-        kernel: The prior.
+        prior: Its covariance between masks.
         x: (n, S) the masks fitted, one from each pair if they are paired.
         centre, scale: Of the fitted scores. Where there are rivals, the scale is 1.
         level: (K,) the constant terms.
@@ -36,7 +36,7 @@ class Process:
         unsure: (S,) the main effects' variances, over that of a held-out residual.
     """
 
-    kernel: Kernel
+    prior: ProcessPrior
     x: Tensor
     centre: float
     scale: float
@@ -62,7 +62,7 @@ class Process:
         device, size = self.x.device, self.x.shape[1]
         width = max(len(self.rising), self.effects.numel())
         step = max(16, (_CPU_BLOCK if device == CPU else _GPU_BLOCK) // width)
-        rates = self.kernel.rates[:, None]
+        rates = self.prior.rates[:, None]
         rated, flipping = ((self.x * by).flatten(0, 1) for by in (rates, (2 * rates).sinh()))
         blocks = _signs(torch.cat([free, masks]), self.x).split(step)
         scores, flips = [], []
@@ -94,10 +94,8 @@ class Process:
         # That second change is small, and is found for the mask's own mix of rivals alone.
         mix = (-channels).softmax(1)
         rising, falling = rising * (mix @ self.rising.T), falling * (mix @ self.falling.T)
-        by_cell = (rising + falling).view(len(x), len(self.kernel.rates), -1).sum(2)
-        change = by_cell @ ((2 * self.kernel.rates).cosh() - 1) - x * (
-            (rising - falling) @ flipping
-        )
+        by_cell = (rising + falling).view(len(x), len(self.prior.rates), -1).sum(2)
+        change = by_cell @ ((2 * self.prior.rates).cosh() - 1) - x * ((rising - falling) @ flipping)
         return _score(channels), _score(channels[:, None].add(own, alpha=-2)) + change
 
 
@@ -107,7 +105,7 @@ def fit_process(
     """Condition the process on samples, all of them detailed.
 
     Paired masks, of which there must be an even number, split the problem exactly into two of half
-    the size: the differences within pairs see only the odd kernel, and their means only the even.
+    the size: differences within pairs see only the odd covariance, and their means only the even.
     """
     cells, paired, scores = samples.cells, samples.paired, samples.scores
     # Probabilities of rivals give scores a unit. Without them, any unit must fit into float32.
@@ -127,15 +125,15 @@ def fit_process(
     y = torch.stack([first - second, first + second]) / 2 if paired else y[None]
     variances = y.square().mean((2, 3), keepdim=True) + 1e-20
     layout = Layout.of(geometry, cells.grid if cells else (), x, constants)
-    kernel = Kernel.of(layout, x, y[0], variances[-1] / variances[0], constants)
+    prior = ProcessPrior.of(layout, x, y[0], variances[-1] / variances[0], constants)
 
     # Squeeze-excitation and attention show every cell a little of what all the others see.
     apart = (torch.arange(y.shape[1], device=device) < y.shape[1] - 1)[:, None, None]
     sharing = variances.sum(0) * apart
     sharing = constants.shared * sharing / (sharing.sum() + 1e-30)
-    grams = kernel.grams(x)
+    grams = prior.grams(x)
     grams = grams + (sharing.view(1, -1) @ grams.flatten(2)).view_as(grams[:, :1])
-    noise = torch.stack([kernel.odd_noise, 0 * kernel.odd_noise + kernel.even_noise])[..., 0]
+    noise = torch.stack([prior.odd_noise, 0 * prior.odd_noise + prior.even_noise])[..., 0]
     grams = add_to_diagonal(grams, noise)
     duals, errors, whitening = _solve(grams if paired else grams.sum(0, keepdim=True), y)
     left: Tensor | float = 1.0
@@ -149,22 +147,22 @@ def fit_process(
     residuals = errors.sum(1)
     if paired:
         residuals = torch.stack([residuals[1] + residuals[0], residuals[1] - residuals[0]], 1)
-    odd, even = kernel.odd_radial * duals[0], kernel.even_radial * duals[-1]
-    by_pair = (kernel.products[..., None] * (kernel.pairs_at(x).T @ duals[-1])).sum(0)
+    odd, even = prior.odd_radial * duals[0], prior.even_radial * duals[-1]
+    by_pair = (prior.products[..., None] * (prior.pairs_at(x).T @ duals[-1])).sum(0)
     size = x.shape[1]
     products = x.new_zeros(size, size, len(level)).index_put(tuple(layout.pairs), by_pair)
     return Process(
-        kernel=kernel,
+        prior=prior,
         x=x,
         centre=centre,
         scale=scale,
         level=level,
-        effects=kernel.effects(x.T @ duals[0]),
+        effects=prior.effects(x.T @ duals[0]),
         products=products + products.transpose(0, 1),
         rising=((even + odd) / 2).flatten(0, 1),
         falling=((even - odd) / 2).flatten(0, 1),
         held_out=_score(channels - residuals.view_as(channels)),
-        unsure=_unsure(kernel, x, whitening[0], errors[0], sharing) * left**constants.locality,
+        unsure=_unsure(prior, x, whitening[0], errors[0], sharing) * left**constants.locality,
     )
 
 
@@ -204,14 +202,14 @@ def _inverse_root(grams: Tensor) -> Tensor:
 
 
 def _unsure(
-    kernel: Kernel, x: Tensor, whitening: Tensor, errors: Tensor, sharing: Tensor
+    prior: ProcessPrior, x: Tensor, whitening: Tensor, errors: Tensor, sharing: Tensor
 ) -> Tensor:
     """Return the (S,) posterior variances of the main effects, over that of a held-out residual.
 
     Each cell's variances are scaled so that the residuals which it expects match those that it has.
     """
-    cross, prior = (part + (sharing * part).sum(0) for part in kernel.main_effects(x))
-    variances = (prior[:, 0] - (whitening @ cross).square().sum(1)).clamp_min(0)
+    cross, before = (part + (sharing * part).sum(0) for part in prior.main_effects(x))
+    variances = (before[:, 0] - (whitening @ cross).square().sum(1)).clamp_min(0)
     expected = whitening.square().sum(1).reciprocal().mean(1)
     return normalised(errors.square().sum((1, 2))) / expected @ variances
 

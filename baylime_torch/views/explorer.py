@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 from ..base.files import PathLike
 from ..bayes.posterior import Posterior
 from ..bayes.prior import Prior, Shapes
-from .heat import Layer, each_prior, layer_of
+from .heat import Shading, each_prior, layer_of
 from .outlines import data_url, drawing
 from .pages import render, write_page
 from .pictures import cuts_of
@@ -88,7 +88,7 @@ def explore(scene: Scene, sliders: Sliders, made: dict[str, Any], name: str | No
     return Explorer(page)
 
 
-def _layers(scene: Scene) -> list[tuple[Layer, str]]:
+def _layers(scene: Scene) -> list[tuple[Shading, str]]:
     """Return the further heat maps, each with the output that it is about."""
     layers, output = [], scene.finding.unit
     if refit := scene.finding.log_odds:

@@ -19,7 +19,7 @@ _SMALLEST_OUTLINED = 100  # pixels; in a smaller picture, lines would cover the 
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Shading:
     """A number for each segment, with what a reader needs to know about it."""
 
     title: str
@@ -31,7 +31,7 @@ class Layer:
     sides: tuple[str, ...] = ()  # the classes that positive and negative values speak for
 
 
-def layer_of(scene: Scene, view: str, limit: float | None = None) -> Layer:
+def layer_of(scene: Scene, view: str, limit: float | None = None) -> Shading:
     """Return what the view "weights", "prior" or "change" paints."""
     finding, prior = scene.finding, scene.prior
     fit, unit, limit = finding.posterior, UNITS[finding.unit], limit or scale_limit(finding)
@@ -40,7 +40,7 @@ def layer_of(scene: Scene, view: str, limit: float | None = None) -> Layer:
         certain = ((low > 0) | (high < 0)).numpy()
         caption = f"weight, in {unit}" + "; all are negligible" * finding.negligible
         title = "Weight of each segment"
-        return Layer(title, fit.mean.numpy(), limit, caption, certain, sides=finding.sides)
+        return Shading(title, fit.mean.numpy(), limit, caption, certain, sides=finding.sides)
     if prior is None:
         raise ValueError(
             f"The view {view!r} shows a prior, and this explanation has none. Leave the view out, "
@@ -50,14 +50,16 @@ def layer_of(scene: Scene, view: str, limit: float | None = None) -> Layer:
         assert scene.without_prior is not None
         change = (fit.mean - scene.without_prior.mean).numpy()
         caption = f"change of weight, in {unit}\nthe largest is {np.abs(change).max():.2g}"
-        return Layer("What the prior changed", change, limit, caption)
+        return Shading("What the prior changed", change, limit, caption)
     if not isinstance(prior, Shapes):
         mean = prior.mean.numpy()
-        return Layer("The prior's mean", mean, np.abs(mean).max() or 1, f"weight, in {unit}")
+        return Shading("The prior's mean", mean, np.abs(mean).max() or 1, f"weight, in {unit}")
     name = max(prior.names, key=lambda name: abs(fit.trust.get(name, 0)))
     values = prior.values[prior.names.index(name)].numpy()
     title = f"Prior: {short(name, 20)}, trust {fit.trust.get(name, 0):.1f}"
-    return Layer(title, values, np.abs(values).max() or 1, "a guess, without units", unitless=True)
+    return Shading(
+        title, values, np.abs(values).max() or 1, "a guess, without units", unitless=True
+    )
 
 
 def each_prior(scene: Scene) -> list[Scene]:
@@ -73,7 +75,7 @@ def overlay(scene: Scene, limit: float | None = None) -> NDArray[Any]:
     return painted(scene, layer_of(scene, "weights", limit))
 
 
-def painted(scene: Scene, layer: Layer, cmap: Colormap = COLOURMAP) -> NDArray[Any]:
+def painted(scene: Scene, layer: Shading, cmap: Colormap = COLOURMAP) -> NDArray[Any]:
     """Return RGB from 0 to 1: a layer's colours over a pale grey photo.
 
     Under a strong colour only the photo's fine detail is kept, so that a dark patch does not read

@@ -14,7 +14,7 @@ from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 from numpy.typing import NDArray
 
 from ..base import limits
-from .heat import Layer, layer_of, outlined, painted, top_alone
+from .heat import Shading, layer_of, outlined, painted, top_alone
 from .heat import overlay as overlay
 from .pictures import deepest_point, scaled
 from .style import COLOURMAP, FADE, draw_bars
@@ -118,7 +118,7 @@ def _draw_picture(axes: Axes, scene: Scene, cut: tuple, view: str, look: Look) -
     return layer.title
 
 
-def draw_scale(axes: Axes, layer: Layer, cmap: Colormap) -> None:
+def draw_scale(axes: Axes, layer: Shading, cmap: Colormap) -> None:
     """Fill the axes with a layer's colour scale, and under it that of the uncertain segments."""
     limit, fades = layer.limit, [1] if layer.certain is None else [1, FADE]
     levels = np.outer(fades, np.linspace(-1, 1, 255))

@@ -67,7 +67,7 @@ class Layout:
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class ProcessPrior:
     """Each cell's prior covariance at two masks, in two parts.
 
         odd  = xᵀ √r correlation √r x' + odd_radial (sinh t − t)
@@ -75,7 +75,7 @@ class Kernel:
         t = Σ_j rates_j x_j x'_j
 
     The odd part changes sign with a mask's complement and the even part does not. On ±1 masks,
-    exp t is a Gaussian kernel with a length for each segment.
+    exp t is a Gaussian covariance with a length for each segment.
 
     Attributes:
         layout: Gives the correlation, and the pairs f = (a, b).
@@ -98,7 +98,7 @@ class Kernel:
     @classmethod
     def of(
         cls, layout: Layout, x: Tensor, odd: Tensor, evenness: Tensor, constants: Constants
-    ) -> "Kernel":
+    ) -> "ProcessPrior":
         """Return the prior that suits these data.
 
         Args:
