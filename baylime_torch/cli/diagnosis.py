@@ -33,19 +33,20 @@ def diagnose(
         target = SimilarTo(replace(image, input=image.input.flip(-1)), "its mirror image")
     described = {"Input": image.reading, "Preprocessing": image.describe()}
     try:
-        return _tried(explainer, prepare, target, n_samples, described)
+        return _tried(explainer, image, prepare, target, n_samples, described)
     except NothingFoundError as error:
         return {"Model": explainer.model.name, "Prediction": str(error)} | described
 
 
 def _tried(
     explainer: BayLime,
+    image: MaskedImage,
     prepare: Callable[[], MaskedImage],
     target: Target,
     n_samples: int | None,
     described: dict[str, str],
 ) -> dict[str, str]:
-    with explainer.playing(image := prepare(), [target]) as game:
+    with explainer.playing(image, [target]) as game:
         try:
             layer = gradcam_layer(game)
             cam = f"{layer.name} ({' x '.join(map(str, layer.grid))})"

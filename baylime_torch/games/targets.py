@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..image.frame import Frame
+from ..image.frame import Frame, known
 
 Label = int | str | None
 
@@ -66,6 +66,11 @@ class Box:
     def __post_init__(self) -> None:
         if self.box is not None:
             object.__setattr__(self, "box", _corners(self.box))
+
+    def in_input(self, frame: Frame | None) -> Sequence[float]:
+        """Return the corners, which must be settled, in the input's pixels and not clipped."""
+        assert self.box is not None
+        return known(frame).box_to_input(self.box) if self.original else self.box
 
 
 class _HoldsTensors:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..games.targets import Box, Contrast, Pixels, SimilarTo, taken_apart
-from ..image.frame import known
 from .record import Record
 
 _QUANTITIES = {Box: "detection", Pixels: "pixels", SimilarTo: "similarity"}
@@ -31,7 +30,7 @@ def marked_in(record: Record) -> NDArray[np.bool_] | None:
         return target.mask.numpy()
     if not isinstance(target, Box) or target.box is None:
         return None
-    box = known(record.frame).box_to_input(target.box) if target.original else target.box
+    box = target.in_input(record.frame)
     marked = np.zeros(record.partition.index.shape, bool)
     x0, y0, x1, y1 = (max(0, round(corner)) for corner in box)
     marked[y0 : max(y1, y0 + 1), x0 : max(x1, x0 + 1)] = True

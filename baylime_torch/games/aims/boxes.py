@@ -38,7 +38,7 @@ def aim_at_box(target: Box, sight: Sight) -> Aim:
         return found.matches(send(box, found.boxes.device), index).amax((1, 2))
 
     assert target.box is not None
-    whole = known(sight.image.frame).box_to_input(target.box) if target.original else target.box
+    whole = target.in_input(sight.image.frame)
     seen = (box[2:] - box[:2]).prod() / ((whole[2] - whole[0]) * (whole[3] - whole[1]))
     name = f"{_name(names, index)} at ({', '.join(str(round(value)) for value in target.box)})"
     note = cut_off("box", float(seen))
@@ -51,10 +51,10 @@ def _corners(target: Box, sight: Sight) -> Tensor:
     """Return a box in the pixels of the model's input, less any part that a crop cut off."""
     assert target.box is not None
     height, width = sight.image.input.shape[-2:]
-    box, seen = torch.tensor(target.box), torch.tensor([0.0, 0, width, height])
+    box = torch.tensor(target.in_input(sight.image.frame))
+    seen = torch.tensor([0.0, 0, width, height])
     if target.original:
         frame = known(sight.image.frame)
-        box = torch.tensor(frame.box_to_input(target.box))
         image = torch.tensor(frame.box_to_input((0, 0, *frame.original_size[::-1])))
         outward = torch.tensor([-1, -1, 1, 1])
         box = seen.where((outward * (image - seen) > 0.5) & (outward * (box - seen) > 0), box)
